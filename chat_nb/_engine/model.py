@@ -1,0 +1,78 @@
+"""What a model is given, and what it may yield."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ag_ui.core import BaseEvent, Message
+
+if TYPE_CHECKING:
+    from chat_nb._engine.tools import Tool
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, as the model reported them."""
+
+    input_tokens: int
+    output_tokens: int
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What `on_before_tool_call` returns: a result to use instead, or other arguments."""
+
+    skips: bool
+    value: Any
+
+
+@dataclass
+class ToolCall:
+    """A model's call of a tool. A model may give `args` as raw JSON text; hooks get a dict."""
+
+    name: str
+    args: Any = field(default_factory=dict)
+    id: str = ""
+
+    def skip(self, result: Any) -> Decision:
+        """Return this from `on_before_tool_call` to use `result` and not run the tool."""
+        return Decision(skips=True, value=result)
+
+    def with_args(self, args: dict[str, Any]) -> Decision:
+        """Return this from `on_before_tool_call` to run the tool with other arguments."""
+        return Decision(skips=False, value=args)
+
+
+@dataclass
+class Request:
+    """One model call. `on_config` gets it as `config` and may change it in place.
+
+    When `messages` ends with an assistant message, the model should continue that message.
+    """
+
+    system: list[str]
+    messages: list[Message]
+    tools: list[Tool]
+    options: dict[str, Any]
+
+
+Output = str | ToolCall | Usage | BaseEvent
+
+# A model object may also have a `label` for the widget, and `scripted = True`.
+Model = Callable[[Request], AsyncIterator[Output]]
+
+
+def label_of(model: object) -> str:
+    label = getattr(model, "label", None) or getattr(model, "__name__", None)
+    return str(label or type(model).__name__)
