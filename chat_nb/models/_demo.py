@@ -1,0 +1,115 @@
+"""The model named "demo": offline, and a function of its request alone, so any process can
+continue its answer."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from ag_ui.core import AssistantMessage, Message, ToolMessage
+
+from chat_nb._engine.model import Output, Request, Usage
+from chat_nb.models._demo_calls import plan_calls
+from chat_nb.models._text import partial_answer, said_length, text_of, words
+
+_SECONDS_PER_WORD = 0.04
+_QUOTED_LENGTH = 200  # of a prompt or a value that the answer repeats
+_LISTED_VALUES = 12
+
+_INTRODUCTION = """\
+I am the **demo model**. My words are scripted, so I need no key and no network, but everything \
+around me is real:
+
+- Press **Stop** while I write. The text so far stays, and every middleware gets its `on_abort`.
+- Give me `tools=[...]`, and I will call them and report what they return.
+- Add `middleware=[...]`, and watch each hook run in the timeline below.
+
+For real answers, name a real model:
+
+```python
+chat = Chat("ollama:llama3.2")  # or "openai:NAME", or "anthropic:NAME"
+```"""
+
+_STORY = """\
+The keeper of the lighthouse had one rule: however the night ended, the log was written.
+
+On calm nights that was easy. She lit the lamp at dusk, counted the ships as they passed, and at \
+dawn she wrote *finished* in a steady hand. On rough nights the lamp sometimes failed. Then she \
+wrote *error*, and under it everything she knew, so that the next keeper would not have to guess.
+
+The hardest nights were the ones cut short. A boat would come from the mainland with orders to \
+leave at once, and the boatman never liked to wait. She put out the lamp the moment he called. \
+But then she closed the oil valve, latched the shutters, and wrote *aborted* in the log, with the \
+hour and the ships counted so far. Only after that did she walk down to the water.
+
+"Nobody would know if you skipped it," the boatman said once.
+
+"Whoever lights the lamp tomorrow would," she said, and took her seat."""
+
+
+class Demo:
+    """Calls the tools that fit the prompt, then reports their results. A word counts as a token."""
+
+    label = "demo"
+    scripted = True
+
+    async def __call__(self, request: Request) -> AsyncIterator[Output]:
+        text, calls = _reply(request)
+        chunks = words(text[said_length(text, partial_answer(request.messages)) :])
+        for output in (*chunks, *calls):
+            await asyncio.sleep(_SECONDS_PER_WORD)
+            yield output
+        read = [*request.system, *map(text_of, request.messages)]
+        yield Usage(sum(len(text.split()) for text in read), len(chunks) + len(calls))
+
+
+def _reply(request: Request) -> tuple[str, Sequence[Output]]:
+    messages = request.messages
+    asked = max((i for i, message in enumerate(messages) if message.role == "user"), default=-1)
+    prompt = text_of(messages[asked]) if asked >= 0 else ""
+    turn = messages[asked + 1 :]
+    if results := [message for message in turn if isinstance(message, ToolMessage)]:
+        names = _tool_names(turn)
+        reports = [_report(names.get(result.tool_call_id, "tool"), result) for result in results]
+        return "\n\n".join(reports), ()
+    if request.tools:
+        return "", plan_calls(prompt, request.tools, list(_tool_names(messages).values()))
+    if re.search(r"\b(story|tale|long|essay)\b", prompt, re.IGNORECASE):
+        return _STORY, ()
+    return f"You wrote: “{_clip(prompt)}”\n\n{_INTRODUCTION}", ()
+
+
+def _tool_names(messages: Sequence[Message]) -> dict[str, str]:
+    return {
+        call.id: call.function.name
+        for message in messages
+        if isinstance(message, AssistantMessage)
+        for call in message.tool_calls or ()
+    }
+
+
+def _report(name: str, result: ToolMessage) -> str:
+    if result.error:
+        return f"I could not get an answer from `{name}`: {_clip(result.error)}"
+    try:
+        value = json.loads(text_of(result))
+    except ValueError:
+        value = text_of(result)
+    if isinstance(value, dict) and value:
+        lines = [f"- **{key.replace('_', ' ')}**: {_clip(item)}" for key, item in value.items()]
+    elif isinstance(value, list) and value:
+        lines = [f"- {_clip(item)}" for item in value]
+    else:
+        return f"I asked `{name}`, and it says: {_clip(value)}"
+    more = [f"- and {len(lines) - _LISTED_VALUES} more"] if len(lines) > _LISTED_VALUES else []
+    return "\n".join([f"Here is what `{name}` returned:", "", *lines[:_LISTED_VALUES], *more])
+
+
+def _clip(value: Any) -> str:
+    """One line, cut between words: half an email address would slip past a redactor."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = " ".join(text.split())
+    if len(text) <= _QUOTED_LENGTH:
+        return text
+    return text[:_QUOTED_LENGTH].rpartition(" ")[0] + " …"

@@ -1,0 +1,59 @@
+"""From the `model` argument of `Chat` to a model."""
+
+import difflib
+import inspect
+from typing import Any, cast
+
+from chat_nb._engine.errors import UsageError
+from chat_nb._engine.model import Model
+from chat_nb.models._demo import Demo
+
+_FORMS = '"demo", "openai:NAME", "anthropic:NAME" or "ollama:NAME"'
+_PROVIDERS = ("openai", "anthropic", "ollama")
+_ADAPTERS = {"langgraph": "LangGraph", "pydantic_ai": "PydanticAI"}
+
+
+def resolve(model: Any) -> Model:
+    """Return the model that `model` names or is. Raises `UsageError` for anything else."""
+    if isinstance(model, str):
+        return _named(model)
+    for base in type(model).__mro__:
+        if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
+            raise UsageError(
+                f"A {type(model).__name__} is not a model. "
+                f"To run an agent built elsewhere, use Chat(chat_nb.agents.{adapter}(agent))."
+            )
+    if inspect.isclass(model):
+        raise UsageError(f"The model is the class {model.__name__}. Pass {model.__name__}(...).")
+    if inspect.iscoroutinefunction(model) or inspect.isgeneratorfunction(model):
+        raise UsageError(
+            f"The model {getattr(model, '__name__', model)} is not an async generator. "
+            "Write it as `async def model(request):` and `yield` its text."
+        )
+    if not callable(model):
+        raise UsageError(
+            f"A model cannot be a {type(model).__name__}. Use {_FORMS}, an object from "
+            "chat_nb.models, or an async generator function of one request."
+        )
+    return cast(Model, model)
+
+
+def _named(text: str) -> Model:
+    if text == "demo":
+        return Demo()
+    provider, _, name = text.partition(":")
+    if provider not in _PROVIDERS:
+        raise UsageError(f"Unknown model {text!r}. {_suggestion(provider, name)}Use {_FORMS}.")
+    if not name.strip():
+        raise UsageError(f'The model {text!r} lacks a name. Write "{provider}:NAME".')
+    raise NotImplementedError(provider)
+
+
+def _suggestion(provider: str, name: str) -> str:
+    if close := difflib.get_close_matches(provider.lower(), (*_PROVIDERS, "demo"), n=1):
+        meant = "demo" if close == ["demo"] else f"{close[0]}:{name or 'NAME'}"
+    elif provider.startswith(("gpt", "claude")):
+        meant = f"{'openai' if provider.startswith('gpt') else 'anthropic'}:{provider}"
+    else:
+        return ""
+    return f'Did you mean "{meant}"? '

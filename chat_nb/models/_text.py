@@ -1,0 +1,47 @@
+"""Text as the offline models need it: cut into words, and lined up with a partial answer."""
+
+import re
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+from ag_ui.core import AssistantMessage, Message
+
+
+def words(text: str) -> list[str]:
+    """Cut `text` after each run of spaces, so that the pieces add up to it."""
+    return re.findall(r"\S+\s*|\s+", text)
+
+
+def text_of(message: Message) -> str:
+    content = message.content or ""
+    if isinstance(content, str):
+        return content
+    return "".join(getattr(part, "text", "") for part in content)
+
+
+def partial_answer(messages: Sequence[Message]) -> str:
+    """The text that the model is asked to continue, or "" if it is asked for a new answer."""
+    if messages and isinstance(messages[-1], AssistantMessage):
+        return messages[-1].content or ""
+    return ""
+
+
+def said_length(text: str, partial: str) -> int:
+    """How many characters of `text` the partial answer stands for.
+
+    Middleware may have rewritten the answer, so the two are lined up word by word, and each
+    changed word after the last shared one stands for one word of `text`.
+    """
+    if text[: len(partial)].lower() == partial.lower():
+        return len(partial)
+    ours, theirs = words(text), words(partial)
+    # Looking far ahead would let a common word match where the answer has not been yet.
+    nearby = ours[: 2 * len(theirs) + 8]
+    blocks = SequenceMatcher(None, _bare(nearby), _bare(theirs)).get_matching_blocks()[:-1]
+    ahead = blocks[-1].a - blocks[-1].b if blocks else 0
+    said = "".join(ours[: len(theirs) + ahead])
+    return len(said if partial[-1].isspace() else said.rstrip())
+
+
+def _bare(pieces: list[str]) -> list[str]:
+    return [re.sub(r"\W", "", piece).lower() for piece in pieces]

@@ -1,0 +1,38 @@
+"""Call a model directly, with no engine in between."""
+
+import uuid
+
+from ag_ui.core import AssistantMessage, FunctionCall, ToolMessage, UserMessage
+from ag_ui.core import ToolCall as StoredCall
+
+from chat_nb._engine.model import Request
+
+
+def user(text):
+    return UserMessage(id=uuid.uuid4().hex, content=text)
+
+
+def assistant(text, *calls):
+    """Each call is (id, name, arguments)."""
+    stored = [
+        StoredCall(id=id, function=FunctionCall(name=name, arguments=arguments))
+        for id, name, arguments in calls
+    ]
+    return AssistantMessage(id=uuid.uuid4().hex, content=text, tool_calls=stored or None)
+
+
+def result(call_id, content, error=None):
+    return ToolMessage(id=uuid.uuid4().hex, tool_call_id=call_id, content=content, error=error)
+
+
+def request(*messages, system=(), tools=(), **options):
+    messages = [user(message) if isinstance(message, str) else message for message in messages]
+    return Request(list(system), messages, list(tools), options)
+
+
+async def outputs(model, *messages, **settings):
+    return [output async for output in model(request(*messages, **settings))]
+
+
+async def text(model, *messages, **settings):
+    return "".join(o for o in await outputs(model, *messages, **settings) if isinstance(o, str))
