@@ -1,0 +1,42 @@
+"""Notes: the journal entries that are not AG-UI events.
+
+A note's data is JSON, and holds nothing that a middleware may have removed. Notes are stored and
+exported, so a kind may gain keys but never loses or renames one.
+
+| Kind | Data |
+|---|---|
+| `lane` | `lane` (index), `name`, `foreign`, `hooks` ({hook: where it is defined}); may repeat |
+| `step` | `step`, `hook`, `phase`, `iteration`, `label`; one per dispatch, except `on_chunk` |
+| `effect` | `call` (hook call index), `summary`; not for chunks that were changed or dropped |
+| `queued`, `begun` | the run waits for an earlier one; it no longer does |
+| `model_start` | `call` (model call index), `iteration` |
+| `model_first` | the first output of that call arrived |
+| `model_end` | `ok`, `chunks`, and `error` if it failed |
+| `usage` | `input_tokens`, `output_tokens`, to be added up |
+| `void` | `ids` of tool calls that never ran and are left out of the history |
+| `tool_start` | `id` |
+| `tool_end` | `id`, `state` (a `ToolState`), `duration`, `abandoned` (its thread still runs) |
+| `tool_late` | `id`: an abandoned thread ended, and its result was discarded |
+| `waiting` | `id`, `kind` (`approval` or `answer`), `name`, `args`, `schema` (of the answer) |
+| `answered` | `id`, `approved`, `reason`, `value` |
+| `paused` | `site`, `step`, `label`: at a breakpoint, before that hook |
+| `unpaused` | |
+| `stop` | `reason`, `explicit`: a stop was asked for |
+| `outcome` | `status`, `reason`, `failure` (a `Failure` or None): teardown begins |
+| `problem` | `message`: something raised or hung in teardown |
+| `notice` | `message`: something else that the user should know |
+| `verdict` | `detached`, `by` (who decided, in words) |
+| `detached`, `attached` | the journal was left open; a process took it up (with `model`) |
+| `released` | the blocking call returned |
+| `incident` | a whole `Incident` (see `_recovery`); the last with each `id` counts |
+| `child` | a whole `Row` (see `_subagents`); the last with each `id` counts |
+"""
+
+from typing import Any, Literal, NamedTuple
+
+ToolState = Literal["ok", "failed", "skipped", "denied", "cancelled", "interrupted"]
+
+
+class Note(NamedTuple):
+    kind: str
+    data: dict[str, Any]

@@ -1,0 +1,44 @@
+"""Deep copies as JSON values: what a hook was given, kept safe from changes made in place."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
+
+MAX_DEPTH = 50
+_SCALARS = {str, int, bool, type(None)}
+
+
+def plain(value: Any, _parents: tuple[int, ...] = ()) -> Any:
+    """Never fails: what JSON cannot hold becomes its `repr`, and a cycle becomes an ellipsis."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else repr(value)
+    if id(value) in _parents or len(_parents) >= MAX_DEPTH:
+        return "…"
+    parents = (*_parents, id(value))
+    if isinstance(value, BaseModel):
+        fields = {**value.__dict__, **(value.__pydantic_extra__ or {})}
+        return {key: plain(item, parents) for key, item in fields.items() if item is not None}
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, parents) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, parents) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: plain(getattr(value, name), parents) for name in names}
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no JSON encoder or websocket downstream accepts."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,109 @@
+"""Hook calls, packed so that a million of them stay small."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+# The layout is part of the stored format.
+RECORD = struct.Struct("<dfIHB")
+BLOCKED = 0x80
+PRINTED = 0x40
+BLOCKING_SECONDS = 0.05
+"""A hook that holds the event loop for this long at a stretch is flagged."""
+
+DEFERRED = "deferred"
+"""The pseudo-hook under which work from `ctx.defer` is traced."""
+
+
+class Effect(IntEnum):
+    PASSED = 0
+    CHANGED = 1  # also a decision: skip, other arguments, or "do not continue"
+    DROPPED = 2
+    RAISED = 3
+    ABORTED = 4  # it called ctx.abort()
+    CANCELLED = 5  # a stop cut it short
+    HUNG = 6
+
+
+class Call(NamedTuple):
+    """One hook call. Calls with the same `step` belong to one pass through the middleware."""
+
+    start: float
+    duration: float
+    step: int
+    site: int
+    code: int
+
+    @property
+    def effect(self) -> Effect:
+        return Effect(self.code & ~(BLOCKED | PRINTED))
+
+    @property
+    def blocked(self) -> bool:
+        return bool(self.code & BLOCKED)
+
+    @property
+    def printed(self) -> bool:
+        return bool(self.code & PRINTED)
+
+
+class Site(NamedTuple):
+    """One hook of one lane, and where it is defined."""
+
+    lane: int
+    hook: str
+    where: str
+
+
+@dataclass
+class Lane:
+    """One middleware. A foreign one belongs to an agent built elsewhere."""
+
+    index: int
+    name: str
+    foreign: bool
+    sites: dict[str, int] = field(default_factory=dict)
+
+
+class Trace:
+    """Calls in the order in which they ended.
+
+    A lane that has a site for a step's hook, but no call in that step, was never reached.
+    """
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.lanes: list[Lane] = []
+        self.sites: list[Site] = []
+        self.steps = 0
+        self.running: tuple[int, int, float] | None = None
+        """The site, step and start of the call in flight."""
+
+    def __len__(self) -> int:
+        return len(self.data) // RECORD.size
+
+    def __getitem__(self, index: int) -> Call:
+        return Call._make(RECORD.unpack(self.packed(index, index + 1)))
+
+    def packed(self, start: int, stop: int) -> bytes:
+        # A copy, because a buffer that is being read cannot grow.
+        return bytes(self.data[start * RECORD.size : stop * RECORD.size])
+
+    def calls(self, start: int, stop: int) -> Iterator[Call]:
+        return map(Call._make, RECORD.iter_unpack(self.packed(start, stop)))
+
+    def name_of(self, site: int) -> str:
+        lane, hook, _ = self.sites[site]
+        return f"{self.lanes[lane].name}.{hook}"
+
+    def declare(self, note: dict[str, Any]) -> None:
+        """Take in a `lane` note."""
+        if note["lane"] == len(self.lanes):
+            self.lanes.append(Lane(note["lane"], note["name"], note["foreign"]))
+        lane = self.lanes[note["lane"]]
+        for hook, where in note["hooks"].items():
+            if hook not in lane.sites:
+                self.sites.append(Site(lane.index, hook, where))
+                lane.sites[hook] = len(self.sites) - 1

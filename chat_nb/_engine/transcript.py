@@ -1,0 +1,264 @@
+"""Where a run stands, folded from its journal: status, text, history and what is still open."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ag_ui.core import BaseEvent
+
+from chat_nb._engine.errors import Failure
+from chat_nb._engine.model import Usage
+from chat_nb._engine.notes import Note
+
+Status = Literal[
+    "running", "waiting", "paused", "recovering", "detached", "finished", "aborted", "error"
+]
+Plain = dict[str, Any]
+
+OPEN_INCIDENT = ("detected", "scheduled", "attempting")
+NO_RESULT = '{"error": "This call has no result."}'
+
+# Opening event type -> the field that identifies it, and the type that closes it.
+SPANS = {
+    "TEXT_MESSAGE_START": ("message_id", "TEXT_MESSAGE_END"),
+    "REASONING_START": ("message_id", "REASONING_END"),
+    "REASONING_MESSAGE_START": ("message_id", "REASONING_MESSAGE_END"),
+    "TOOL_CALL_START": ("tool_call_id", "TOOL_CALL_END"),
+    "STEP_STARTED": ("step_name", "STEP_FINISHED"),
+    "SUBAGENT_STARTED": ("subagent_run_id", "SUBAGENT_FINISHED"),
+}
+CLOSERS = {closer: key for key, closer in SPANS.values()}
+
+
+@dataclass
+class CallState:
+    """A tool call, as far as it has come."""
+
+    id: str
+    name: str
+    pieces: list[str] = field(default_factory=list)
+    complete: bool = False
+    void: bool = False
+    started: float | None = None
+    state: str | None = None
+    result: str | None = None
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def counts(self) -> bool:
+        return self.complete and not self.void
+
+
+@dataclass
+class _Thought:
+    pieces: list[str] = field(default_factory=list)
+    signature: str | None = None
+
+
+@dataclass
+class _Reply:
+    """One assistant message, with the reasoning before it."""
+
+    id: str | None = None
+    thoughts: dict[str, _Thought] = field(default_factory=dict)
+    pieces: list[str] = field(default_factory=list)
+    calls: list[CallState] = field(default_factory=list)
+
+    def messages(self) -> list[Plain]:
+        text = "".join(self.pieces)
+        calls = [call for call in self.calls if call.counts]
+        if not text and not calls:
+            return []  # providers refuse an empty reply, and reasoning that leads to none
+        reply: Plain = {"id": self.id or f"{calls[0].id}-call", "role": "assistant"}
+        if text:
+            reply["content"] = text
+        if calls:
+            reply["tool_calls"] = [_call(call) for call in calls]
+        thoughts = [_thought(*item) for item in list(self.thoughts.items())]
+        return [*thoughts, reply, *map(_result, calls)]
+
+
+def _thought(id: str, thought: _Thought) -> Plain:
+    signature = {"encrypted_value": thought.signature} if thought.signature else {}
+    return {"id": id, "role": "reasoning", "content": "".join(thought.pieces), **signature}
+
+
+def _call(call: CallState) -> Plain:
+    function = {"name": call.name, "arguments": call.arguments.strip() or "{}"}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _result(call: CallState) -> Plain:
+    content = NO_RESULT if call.result is None else call.result
+    failed = call.result is None or call.state not in ("ok", "skipped", None)
+    error = {"error": content} if failed else {}
+    id = f"{call.id}-result"
+    return {"id": id, "role": "tool", "content": content, "tool_call_id": call.id, **error}
+
+
+class Transcript:
+    """Written under the journal's lock, and safe to read without it."""
+
+    def __init__(self) -> None:
+        self.replies = [_Reply()]
+        self.calls: dict[str, CallState] = {}
+        self.open: dict[tuple[str, str], None] = {}
+        """The closing event type and id of each open span, oldest first."""
+        self.text_id: str | None = None
+        self.usage: Usage | None = None
+        self.model_calls = 0
+        self.iteration = 0
+        self.model_state: Literal["idle", "streaming", "done", "failed"] = "idle"
+        self.pending: dict[str, Plain] = {}
+        self.answers: dict[str, Plain] = {}
+        self.incidents: dict[str, Plain] = {}
+        self.rows: dict[str, Plain] = {}
+        self.problems: list[str] = []
+        self.paused: Plain | None = None
+        self.stop: Plain | None = None
+        self.outcome: Plain | None = None
+        self.final: Status | None = None
+        self.queued = False
+        self.detached = False
+
+    @property
+    def status(self) -> Status:
+        if self.final:
+            return self.final
+        if self.detached:
+            return "detached"
+        if self.paused:
+            return "paused"
+        if self.pending:
+            return "waiting"
+        incident = self.incident
+        return "recovering" if incident and incident["status"] in OPEN_INCIDENT else "running"
+
+    @property
+    def incident(self) -> Plain | None:
+        """The latest one."""
+        return next(reversed(list(self.incidents.values())), None)
+
+    @property
+    def reason(self) -> str | None:
+        ending = self.outcome or self.stop
+        return ending["reason"] if ending else None
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.outcome["failure"] if self.outcome else None
+
+    @property
+    def text(self) -> str:
+        return "".join(["".join(reply.pieces) for reply in self.replies])
+
+    @property
+    def last_text(self) -> str:
+        """The text of the latest assistant message that has any."""
+        return next(("".join(r.pieces) for r in reversed(self.replies) if r.pieces), "")
+
+    def messages(self) -> list[Plain]:
+        """This run's replies and tool results. Every call in them has a result."""
+        return [message for reply in self.replies for message in reply.messages()]
+
+    def unanswered(self) -> list[CallState]:
+        return [call for call in list(self.calls.values()) if call.counts and call.result is None]
+
+    def take_event(self, event: BaseEvent) -> None:
+        kind, fields = event.type.value, event.__dict__
+        if kind in SPANS:
+            key, closer = SPANS[kind]
+            self.open[closer, fields[key]] = None
+        elif kind in CLOSERS:
+            self.open.pop((kind, fields[CLOSERS[kind]]), None)
+        elif kind == "SUBAGENT_ERROR":
+            self.open.pop(("SUBAGENT_FINISHED", fields["subagent_run_id"]), None)
+        self._take_content(kind, fields)
+
+    def _take_content(self, kind: str, fields: Plain) -> None:
+        reply = self.replies[-1]
+        match kind:
+            case "TEXT_MESSAGE_START":
+                self.text_id = fields["message_id"]
+                reply.id = reply.id or self.text_id
+            case "TEXT_MESSAGE_CONTENT":
+                reply.pieces.append(fields["delta"])
+            case "TEXT_MESSAGE_END":
+                self.text_id = None
+            case "REASONING_MESSAGE_CONTENT":
+                thought = reply.thoughts.setdefault(fields["message_id"], _Thought())
+                thought.pieces.append(fields["delta"])
+            case "REASONING_ENCRYPTED_VALUE" if fields["subtype"] == "message":
+                thought = reply.thoughts.setdefault(fields["entity_id"], _Thought())
+                thought.signature = fields["encrypted_value"]
+            case "TOOL_CALL_START":
+                call = CallState(fields["tool_call_id"], fields["tool_call_name"])
+                self.calls[call.id] = call
+                reply.calls.append(call)
+                reply.id = reply.id or fields["parent_message_id"]
+            case "TOOL_CALL_ARGS":
+                self.calls[fields["tool_call_id"]].pieces.append(fields["delta"])
+            case "TOOL_CALL_END":
+                self.calls[fields["tool_call_id"]].complete = True
+            case "TOOL_CALL_RESULT":
+                self.calls[fields["tool_call_id"]].result = fields["content"]
+                self.pending.pop(fields["tool_call_id"], None)
+                if any(call.counts for call in reply.calls):
+                    self.replies.append(_Reply())
+            case "RUN_ERROR":
+                self._end("error")
+            case "RUN_FINISHED":
+                cancelled = getattr(fields["outcome"], "type", None) == "cancelled"
+                self._end("aborted" if cancelled else "finished")
+
+    def _end(self, status: Status) -> None:
+        self.pending.clear()
+        self.final = status
+
+    def take_note(self, note: Note, time: float) -> None:
+        data = note.data
+        match note.kind:
+            case "queued" | "begun":
+                self.queued = note.kind == "queued"
+            case "model_start":
+                self.model_calls, self.iteration = data["call"] + 1, data["iteration"]
+                self.model_state = "streaming"
+            case "model_end":
+                self.model_state = "done" if data["ok"] else "failed"
+            case "usage":
+                usage = Usage(data["input_tokens"], data["output_tokens"])
+                self.usage = self.usage + usage if self.usage else usage
+            case "void":
+                for id in self.calls.keys() & data["ids"]:
+                    self.calls[id].void = True
+            case "tool_start" if data["id"] in self.calls:
+                self.calls[data["id"]].started = time
+            case "tool_end" if data["id"] in self.calls:
+                self.calls[data["id"]].state = data["state"]
+            case "waiting":
+                self.answers.pop(data["id"], None)
+                self.pending[data["id"]] = data
+            case "answered":
+                self.answers[data["id"]] = data
+                self.pending.pop(data["id"], None)
+            case "paused" | "unpaused":
+                self.paused = data or None
+            case "stop":
+                self.stop = data
+            case "outcome":
+                self.outcome = data
+            case "problem":
+                self.problems.append(data["message"])
+            case "incident":
+                self.incidents[data["id"]] = data
+            case "child":
+                self.rows[data["id"]] = data
+            case "detached":
+                self.detached = True
+            case "attached":
+                self.detached = False
+                self.stop = self.outcome = self.paused = None
