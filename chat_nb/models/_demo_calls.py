@@ -123,7 +123,7 @@ class _Reader:
         if re.search(_FREE_TEXT, name):
             return [self._prompt]
         numbered = re.search(r"(^|_)(id|number|code|order|sku)$", name)
-        patterns = (_CODE, _QUOTED, _NAME) if numbered else (_QUOTED, _EMAIL, _NAME, _CODE)
+        patterns = (_CODE, _QUOTED, _NAME) if numbered else (_QUOTED, _EMAIL, _NAME)
         found = next(filter(None, map(self._find, patterns)), None)
         return found or self._find(r"\w+(?=\W*$)") or ["example"]
 

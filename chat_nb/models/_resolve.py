@@ -2,14 +2,21 @@
 
 import difflib
 import inspect
+from collections.abc import Callable
 from typing import Any, cast
 
 from chat_nb._engine.errors import UsageError
 from chat_nb._engine.model import Model
+from chat_nb.models._anthropic import Anthropic
 from chat_nb.models._demo import Demo
+from chat_nb.models._openai import Ollama, OpenAI
 
 _FORMS = '"demo", "openai:NAME", "anthropic:NAME" or "ollama:NAME"'
-_PROVIDERS = ("openai", "anthropic", "ollama")
+_PROVIDERS: dict[str, Callable[[str], Model]] = {
+    "openai": OpenAI,
+    "anthropic": Anthropic,
+    "ollama": Ollama,
+}
 _ADAPTERS = {"langgraph": "LangGraph", "pydantic_ai": "PydanticAI"}
 
 
@@ -46,7 +53,7 @@ def _named(text: str) -> Model:
         raise UsageError(f"Unknown model {text!r}. {_suggestion(provider, name)}Use {_FORMS}.")
     if not name.strip():
         raise UsageError(f'The model {text!r} lacks a name. Write "{provider}:NAME".')
-    raise NotImplementedError(provider)
+    return _PROVIDERS[provider](name.strip())
 
 
 def _suggestion(provider: str, name: str) -> str:

@@ -1,10 +1,11 @@
-"""Text as the offline models need it: cut into words, and lined up with a partial answer."""
+"""The text in a history: read from messages, cut into words, lined up with a partial answer."""
 
+import json
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
-from ag_ui.core import AssistantMessage, Message
+from ag_ui.core import AssistantMessage, Message, ToolCall
 
 
 def words(text: str) -> list[str]:
@@ -45,3 +46,12 @@ def said_length(text: str, partial: str) -> int:
 
 def _bare(pieces: list[str]) -> list[str]:
     return [re.sub(r"\W", "", piece).lower() for piece in pieces]
+
+
+def arguments_of(call: ToolCall) -> str:
+    """A past call's arguments. Providers refuse a history in which they are not a JSON object."""
+    try:
+        is_object = isinstance(json.loads(call.function.arguments), dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    return call.function.arguments if is_object else "{}"

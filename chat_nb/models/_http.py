@@ -1,0 +1,100 @@
+"""What a server's address and its failures mean, for anything that is reached over HTTP."""
+
+import contextlib
+import email.utils
+import functools
+import math
+import ssl
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from chat_nb._engine.errors import Fault, ModelError, UsageError, keep_secret, scrub
+
+_QUOTED_LENGTH = 500  # of what a server says, which can be a whole web page
+
+
+def host_of(url: str) -> str:
+    """The part of `url` that is safe to show. Raises `UsageError` if it is not an HTTP URL."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except (ValueError, AttributeError):
+        valid = False
+    if not valid:
+        raise UsageError('The URL must look like "http://127.0.0.1:8080/v1" or "https://HOST/v1".')
+    keep_secret(parts.password)
+    return parts.netloc.rpartition("@")[2]
+
+
+@functools.cache
+def tls_context() -> ssl.SSLContext:
+    """Shared, because loading the certificates is most of the cost of a new client."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+@contextlib.asynccontextmanager
+async def reading(response: Any, items: AsyncIterable[Any]) -> AsyncIterator[AsyncIterator[Any]]:
+    """Iterate over what is parsed from `response`, and leave nothing of it open afterwards."""
+    iterator = aiter(items)
+    try:
+        yield iterator
+    finally:
+        await response.aclose()
+        # The parsers are nested generators that do not close each other. Running them into the
+        # closed socket unwinds them now, where the garbage collector would start a task for each.
+        with contextlib.suppress(Exception):
+            async for _ in iterator:
+                pass
+
+
+def fault_of(status: int) -> Fault | None:
+    if status == 429:
+        return "rate_limited"
+    return "server_error" if status == 408 or (status >= 500 and status != 501) else None
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a `Retry-After` header asks for, as a number or as a date."""
+    value = headers.get("retry-after", "")
+    try:
+        seconds = float(value)
+    except ValueError:
+        date = email.utils.parsedate_tz(value)
+        seconds = email.utils.mktime_tz(date) - time.time() if date else math.nan
+    return max(seconds, 0) if math.isfinite(seconds) else None
+
+
+def quote(said: object) -> str:
+    """A server's words on one line. Keys go first, so that the cut cannot leave half of one."""
+    return " ".join(scrub(str(said)).split())[:_QUOTED_LENGTH]
+
+
+def connection_failure(host: str, error: BaseException | None) -> ModelError:
+    """Tell a server that was never reached from one that went away."""
+    import httpx2
+
+    detail = quote(error or "") or type(error).__name__
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        advice = "Check that the server is running and that its address is right."
+        return ModelError(f"Cannot reach {host} ({detail}). {advice}", "unreachable")
+    return ModelError(f"The connection to {host} dropped ({detail}).", "dropped")
+
+
+def check_is_stream(host: str, headers: Mapping[str, str]) -> None:
+    """A web page or a plain JSON reply would otherwise pass for a truncation, and be retried."""
+    kind = headers.get("content-type", "").partition(";")[0]
+    if kind in ("text/html", "application/json"):
+        raise ModelError(f"{host} answered with {kind}, not an event stream. Check the URL's path.")
+
+
+def without_keys(error: BaseException) -> BaseException:
+    """Scrub `error` and its causes in place, since a traceback prints them all."""
+    link: BaseException | None = error
+    while link is not None:
+        link.args = tuple(scrub(arg) if isinstance(arg, str) else arg for arg in link.args)
+        link = link.__cause__ or link.__context__
+    return error

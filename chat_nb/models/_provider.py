@@ -1,0 +1,167 @@
+"""What the OpenAI and Anthropic models share: keys, clients and failures."""
+
+import asyncio
+import importlib
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Protocol
+
+from chat_nb._engine.errors import ModelError, UsageError, keep_secret
+from chat_nb._engine.model import Output, Request
+from chat_nb.models import _http
+from chat_nb.models._continuation import Continuation
+from chat_nb.models._extras import require
+
+_NO_KEY = "none"  # local servers need no key, but the SDKs insist on one
+_SDK_OPTIONS = ("extra_headers", "extra_query", "timeout")
+_STATUS_OF_FRAME = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+class Reader(Protocol):
+    """Turns one response's chunks into a model's output."""
+
+    finished: bool
+
+    def read(self, chunk: Any) -> Iterator[Output]: ...
+
+    def close(self) -> Iterator[Output]: ...
+
+
+class Provider(ABC):
+    """A model behind an official SDK.
+
+    An async client belongs to one event loop, so each call makes its own and closes it. That
+    leaves no idle socket behind, and lets one model serve any loop, or be pickled.
+    """
+
+    _sdk: str  # also the name of the extra, and the prefix of the environment variables
+    _default_url: str
+    _prefill = False
+
+    def __init__(self, name: str, *, base_url: str | None = None, api_key: str | None = None):
+        require(self._sdk, self._sdk)
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"{type(self).__name__} needs the model's name, as a string.")
+        self._name = name
+        self._url = base_url or self._from_environment("BASE_URL") or self._default_url
+        self._host = _http.host_of(self._url)
+        # The provider's key is never sent to another server unasked.
+        trusted = not base_url or self._host == _http.host_of(self._default_url)
+        self._key = self._checked(api_key or (self._from_environment("API_KEY") if trusted else ""))
+
+    @property
+    def label(self) -> str:
+        return f"{type(self).__name__.lower()}:{self._name}"
+
+    def __repr__(self) -> str:
+        return f"<{self.label} at {self._host}>"
+
+    async def __call__(self, request: Request) -> AsyncIterator[Output]:
+        keep_secret(self._key)  # again, in case this object was unpickled
+        # The first import takes seconds, in which other runs must stream and Stop must work.
+        sdk = await asyncio.to_thread(importlib.import_module, self._sdk)
+        client, create = await asyncio.to_thread(self._connect, sdk)
+        continuation = Continuation(request.messages, self._prefill)
+        arguments = self._arguments(request, continuation) | _options(request.options)
+        reader = self._reader()
+        try:
+            async with client:
+                stream = await create(model=self._name, stream=True, **arguments)
+                async with _http.reading(stream.response, stream) as chunks:
+                    _http.check_is_stream(self._host, stream.response.headers)
+                    async for chunk in chunks:
+                        for output in continuation.without_repeats(reader.read(chunk)):
+                            yield output
+        except (sdk.APIError, json.JSONDecodeError) as error:
+            # Once the answer is whole, only its token count can have been lost.
+            if not reader.finished:
+                raise self._failure(sdk, error) from _http.without_keys(error)
+        if not reader.finished:
+            raise ModelError(f"The stream from {self._host} ended mid-answer.", "truncated")
+        for output in (*continuation.release(), *reader.close()):
+            yield output
+
+    @abstractmethod
+    def _connect(self, sdk: Any) -> tuple[Any, Any]:
+        """A new client, and its method that starts a stream."""
+
+    @abstractmethod
+    def _arguments(self, request: Request, continuation: Continuation) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _reader(self) -> Reader: ...
+
+    def _client_settings(self, sdk: Any) -> dict[str, Any]:
+        http_client = sdk.DefaultAsyncHttpxClient(verify=_http.tls_context())
+        return {"base_url": self._url, "api_key": self._key, "http_client": http_client}
+
+    def _from_environment(self, suffix: str) -> str:
+        return os.environ.get(f"{self._sdk.upper()}_{suffix}", "").strip()
+
+    def _checked(self, key: object) -> str:
+        variable = f"{self._sdk.upper()}_API_KEY"
+        if not key and self._host == _http.host_of(self._default_url):
+            raise UsageError(
+                f"{self.label} needs an API key. Set the environment variable {variable}, "
+                f"or pass api_key= to models.{type(self).__name__}."
+            )
+        if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
+            raise UsageError(f"The API key must be one line of ASCII text. Check {variable}.")
+        keep_secret(key.strip())
+        return key.strip() or _NO_KEY
+
+    def _failure(self, sdk: Any, error: Any) -> ModelError:
+        if isinstance(error, sdk.APIConnectionError):
+            return _http.connection_failure(self._host, error.__cause__)
+        if isinstance(error, json.JSONDecodeError):
+            return ModelError(f"{self._host} sent a chunk that is not JSON.", "server_error")
+        body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
+        details = body if isinstance(body, dict) else {"message": body}
+        said = _http.quote(details.get("message") or error)
+        status = getattr(error, "status_code", 200)
+        if status == 200:
+            fault = _http.fault_of(_status_of_frame(details))
+            return ModelError(f"{self.label} failed mid-answer: {said}", fault)
+        # An empty account is reported as a 429 too, but waiting does not fill it.
+        fault = None if details.get("code") == "insufficient_quota" else _http.fault_of(status)
+        message = f"{self.label} answered {status}: {said}{self._advice(status)}"
+        return ModelError(message, fault, _http.retry_after(error.response.headers))
+
+    def _advice(self, status: int) -> str:
+        if status == 401:
+            variable = f"{self._sdk.upper()}_API_KEY"
+            return f"\nCheck api_key=, or {variable}, which is read when no base_url is given."
+        return "\nCheck the model's name, and the path of base_url." if status == 404 else ""
+
+
+def _options(options: dict[str, Any]) -> dict[str, Any]:
+    """Options go into the body as they are, so that those the SDK does not know work too."""
+    body = dict(options)
+    body |= body.pop("extra_body", {})
+    return {key: body.pop(key) for key in _SDK_OPTIONS if key in body} | {"extra_body": body}
+
+
+def _status_of_frame(details: dict[str, Any]) -> int:
+    """The status that an error inside a 200 response stands for."""
+    code = details.get("code")
+    if isinstance(code, int):
+        return code
+    return _STATUS_OF_FRAME.get(str(code)) or _STATUS_OF_FRAME.get(str(details.get("type")), 500)
+
+
+def out_of_tokens(option: str) -> ModelError:
+    return ModelError(
+        "The model ran out of tokens in the middle of a tool call, so the call was not run. "
+        f'Raise the limit with options={{"{option}": ...}}.'
+    )
