@@ -1,0 +1,60 @@
+"""A chat's way into the notebook."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from chat_nb._engine.controls import Controls
+from chat_nb._engine.conversation import Conversation
+from chat_nb._engine.journal import Journal
+from chat_nb._notebook import kernel
+
+if TYPE_CHECKING:
+    from chat_nb._notebook.stage import Stage
+    from chat_nb._notebook.widget import ChatWidget
+
+
+class Host:
+    """Loads the widget code only when something is shown."""
+
+    def __init__(self, conversation: Conversation, controls: Controls) -> None:
+        self._conversation = conversation
+        self._controls = controls
+        self._shown_by: dict[str, str | None] = {}
+
+    def show_run(self, journal: Journal) -> None:
+        self._shown_by[journal.header.run_id] = kernel.execution_id()
+        self._stage.display(self._stage.topic_of(journal))
+
+    def display_run(self, journal: Journal) -> None:
+        """Show a run, unless the cell that is running has shown it already."""
+        if self._shown_by.get(journal.header.run_id, "") != kernel.execution_id():
+            self.show_run(journal)
+
+    def display_chat(self) -> None:
+        self._stage.display("chat")
+
+    def run_widget(self, journal: Journal) -> ChatWidget:
+        return self._stage.widget(self._stage.topic_of(journal))
+
+    def chat_widget(self) -> ChatWidget:
+        return self._stage.widget("chat")
+
+    def panel(self) -> ChatWidget:
+        return self._stage.widget("panel")
+
+    def pump(self) -> None:
+        """Let clicks in. A wait that blocks the cell calls this often."""
+        self._stage.hub.pump()
+
+    def released(self, journal: Journal) -> None:
+        """Bring the screen and the saved copy up to date before the cell goes on."""
+        self._stage.hub.flush(f"run:{journal.header.run_id}")
+
+    @cached_property
+    def _stage(self) -> Stage:
+        from chat_nb._notebook.hub import the_hub
+        from chat_nb._notebook.stage import Stage
+
+        return Stage(the_hub(), self._conversation, self._controls)

@@ -1,0 +1,159 @@
+"""Where one chat is on show: its widgets and static copies, from their display to their end."""
+
+from __future__ import annotations
+
+import uuid
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from chat_nb._engine.controls import Controls
+from chat_nb._engine.conversation import Conversation
+from chat_nb._engine.journal import Journal
+from chat_nb._notebook import kernel
+from chat_nb._notebook.output import Display, Output
+from chat_nb._notebook.widget import ChatWidget
+from chat_nb._view.broadcast import Broadcast
+from chat_nb._view.static import Static
+from chat_nb._view.view import View
+
+if TYPE_CHECKING:
+    from chat_nb._notebook.hub import Hub
+
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+@dataclass
+class _Placed:
+    widget: ChatWidget
+    topic: str
+    cell: str | None
+    lent: bool
+    """User code was given the widget, so it may be on show in other cells."""
+    orphan: bool = False
+
+
+class Stage:
+    """The hub holds a stage, and with it the chat, only while something of it is on show."""
+
+    def __init__(self, hub: Hub, conversation: Conversation, controls: Controls) -> None:
+        self.hub = hub
+        self.id = uuid.uuid4().hex[:8]
+        self.outputs: list[Output] = []
+        self._conversation = conversation
+        self._controls = controls
+        self._placed: dict[str, _Placed] = {}
+        self._open: tuple[View, Broadcast] | None = None
+        self._viewers = 0
+
+    @property
+    def view(self) -> View:
+        return self._opened()[0]
+
+    @property
+    def broadcast(self) -> Broadcast:
+        return self._opened()[1]
+
+    def topic_of(self, journal: Journal) -> str:
+        self.view.scope.adopt(journal)
+        return f"run:{journal.header.run_id}"
+
+    def display(self, topic: str, widget: ChatWidget | None = None) -> None:
+        """Two outputs, because a widget and HTML in one reopen as "model not found"."""
+        live = kernel.attended()
+        with self.hub.lock:
+            self._enter(topic)
+            if live:
+                widget = widget or self._place(topic, lent=False)
+                self.hub.wire.pace(1)
+                view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
+                kernel.shell().display_pub.publish({WIDGET_VIEW: view, "text/plain": ""})
+            self.outputs.append(Output(self.view.scope, topic, Display(self.hub.wire), live))
+        self.hub.flush()
+
+    def widget(self, topic: str) -> ChatWidget:
+        """The same widget each time, for as long as it is open."""
+        with self.hub.lock:
+            self._enter(topic)
+            for placed in self._placed.values():
+                if placed.lent and placed.topic == topic and placed.widget.comm is not None:
+                    placed.orphan = False
+                    return placed.widget
+            widget = self._place(topic, lent=True)
+            if not kernel.attended():
+                self.outputs.append(Output(self.view.scope, topic, partial(_keep, widget)))
+        self.hub.wake()
+        return widget
+
+    def statuses(self) -> list[tuple[ChatWidget, str]]:
+        """The widgets whose `status` is behind, and what it should be."""
+        lent = (placed for placed in self._placed.values() if placed.lent)
+        pairs = ((placed.widget, self.view.read(placed.topic)["status"]) for placed in lent)
+        return [(widget, status) for widget, status in pairs if widget.status != status]
+
+    def clear(self, cells: set[str]) -> None:
+        """These cells were deleted or are being run again, so their outputs are gone."""
+        self.outputs = [output for output in self.outputs if output.cell not in cells]
+        for placed in self._placed.values():
+            placed.orphan |= placed.cell in cells
+
+    def sweep(self, showing: Counter[str], spare_lent: bool) -> bool:
+        """Close the widgets that no cell needs. Returns whether anything is left."""
+        for id, placed in list(self._placed.items()):
+            spared = placed.lent and (spare_lent or showing[id])
+            if placed.widget.comm is None or (placed.orphan and not spared):
+                self.hub.wire.pace(1)
+                del self._placed[id]
+                placed.widget.close()
+                if placed.lent:
+                    placed.widget.layout.close()
+        self.count_viewers(showing)
+        return bool(self._placed or self.outputs)
+
+    def count_viewers(self, showing: Counter[str]) -> None:
+        viewers = sum(showing[id] for id in self._placed)
+        if viewers != self._viewers:
+            self._viewers = viewers
+            self._controls.viewers(viewers)
+
+    def close(self) -> None:
+        self.view.close()
+        self._open = None
+
+    def _opened(self) -> tuple[View, Broadcast]:
+        if self._open is None:
+            view = View(self._conversation, self._controls, self.hub.wake)
+            self._open = view, Broadcast(view)
+        return self._open
+
+    def _enter(self, topic: str) -> None:
+        self.hub.stages[self.id] = self
+        self.view.advance(everything=True)
+        self.view.read(topic)
+
+    def _place(self, topic: str, lent: bool) -> ChatWidget:
+        wire, id = self.hub.wire, uuid.uuid4().hex[:8]
+        wire.pace(2)
+        widget = ChatWidget(
+            partial(self._display_lent, topic),
+            _hub=wire.open() if kernel.attended() else "",
+            _shows={"widget": id, "view": self.id, "topic": topic},
+            **({} if lent else {"layout": wire.layout()}),
+        )
+        widget.set_trait("status", self.view.read(topic)["status"])
+        widget.on_msg(self._on_hub_lost)
+        self._placed[id] = _Placed(widget, topic, kernel.cell_id(), lent)
+        return widget
+
+    def _display_lent(self, topic: str, widget: ChatWidget) -> None:
+        self.display(topic, widget if widget.comm is not None else None)
+
+    def _on_hub_lost(self, widget: ChatWidget, content: Any, buffers: Any) -> None:
+        with self.hub.lock:
+            widget._hub = self.hub.wire.open(lost=widget._hub)
+
+
+def _keep(widget: ChatWidget, copy: Static) -> None:
+    """A widget in a container has no output to itself, so nbclient saves its copy as state."""
+    widget._copy = copy.html

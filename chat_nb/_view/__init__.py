@@ -1,0 +1,1 @@
+"""Journals folded into documents, the patches that keep copies of them, and static HTML."""

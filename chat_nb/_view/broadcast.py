@@ -1,0 +1,65 @@
+"""What to push to browsers that may miss any message, and may not be able to say so."""
+
+from dataclasses import dataclass
+
+from chat_nb._view.feed import Feed, Patch
+from chat_nb._view.view import View
+
+RESEND_AFTER = (0.3, 1.0, 3.0, 9.0, 27.0)
+"""Seconds after a topic opens at which it is sent whole again, until a browser asks for it."""
+ECHO_AFTER = (1.0, 4.0, 16.0)
+"""Seconds after a topic's last patch at which its number is repeated, so that a loss shows."""
+
+
+@dataclass
+class _Sent:
+    n: int
+    resends: list[float]
+    echoes: list[float]
+
+
+class Broadcast:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._sent: dict[str, _Sent] = {}
+        self.busy = False
+        """Whether to call `due` again although no journal has news."""
+        self.changed: set[str] = set()
+        """The topics that the last `due` found changed."""
+
+    def due(self, now: float) -> list[Patch]:
+        view = self._view
+        with view.lock:
+            view.advance()
+            self.changed = set()
+            self.busy = False
+            return [patch for feed in view.feeds.values() for patch in self._due(feed, now)]
+
+    def _due(self, feed: Feed, now: float) -> list[Patch]:
+        asked = feed.topic in self._view.asked
+        sent = self._sent.get(feed.topic)
+        patches = []
+        if sent is None:
+            sent = self._sent[feed.topic] = _Sent(feed.n, _after(now, RESEND_AFTER), [])
+            patches = [] if asked else feed.since(None)
+        elif sent.n != feed.n:
+            patches = feed.since(sent.n)
+            sent.n, sent.echoes = feed.n, _after(now, ECHO_AFTER)
+            self.changed.add(feed.topic)
+        if _ring(sent.resends, now) and not asked:
+            patches = feed.since(None)
+        if _ring(sent.echoes, now) and not patches:
+            patches = [feed.position()]
+        self.busy |= bool(feed.open or sent.echoes or (sent.resends and not asked))
+        return patches
+
+
+def _after(now: float, delays: tuple[float, ...]) -> list[float]:
+    return [now + delay for delay in delays]
+
+
+def _ring(alarms: list[float], now: float) -> bool:
+    if not alarms or alarms[0] > now:
+        return False
+    alarms[:] = [alarm for alarm in alarms if alarm > now]
+    return True

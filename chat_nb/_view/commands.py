@@ -1,0 +1,80 @@
+"""The commands behind the transcript's buttons."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from chat_nb._engine.errors import ChatError
+from chat_nb._view.assets import asset
+from chat_nb._view.scope import Command, Scope, command
+
+MAX_TYPED = 1_000_000
+MAX_SHOWN = 2_000_000
+Typed = Annotated[str, Field(max_length=MAX_TYPED)]
+
+
+def send(scope: Scope, *, prompt: Typed) -> None:
+    if not prompt.strip():
+        raise ChatError("The message is empty.")
+    scope.controls.send(prompt)
+
+
+def resume(scope: Scope, *, run: str) -> None:
+    scope.continued.add(run)
+    try:
+        scope.controls.resume(run)
+    except ChatError:
+        scope.continued.discard(run)
+        raise
+
+
+def stop(scope: Scope, *, run: str) -> None:
+    scope.controls.stop(run)
+
+
+def approve(scope: Scope, *, run: str, call: str) -> None:
+    scope.controls.approve(run, call)
+
+
+def deny(scope: Scope, *, run: str, call: str, reason: Typed) -> None:
+    scope.controls.deny(run, call, reason)
+
+
+def answer(scope: Scope, *, run: str, call: str, value: Any) -> None:
+    scope.controls.answer(run, call, value)
+
+
+def step(scope: Scope, *, run: str) -> None:
+    scope.controls.step(run)
+
+
+def unpause(scope: Scope, *, run: str) -> None:
+    scope.controls.unpause(run)
+
+
+def reattach(scope: Scope, *, run: str) -> None:
+    scope.controls.reattach(run)
+
+
+def tool_call(scope: Scope, *, run: str, call: str) -> dict[str, str]:
+    """The arguments and result of which a turn's document holds only the beginning."""
+    journal = scope.journal(run)
+    found = journal.transcript.calls.get(call)
+    if found is None:
+        raise ChatError(f"This run has no tool call {call!r}.")
+    whole = {"args": found.arguments[:MAX_SHOWN], "result": (found.result or "")[:MAX_SHOWN]}
+    journal.readable()
+    return whole
+
+
+def math(scope: Scope) -> str:
+    return asset("math.js")
+
+
+def _table(*functions: Command) -> dict[str, Command]:
+    return {function.__name__: command(function) for function in functions}
+
+
+CONTROLS = _table(send, resume, stop, approve, deny, answer, step, unpause, reattach)
+"""These touch no document."""
+COMMANDS = _table(tool_call, math)

@@ -1,0 +1,90 @@
+"""Markdown as static HTML, under the same rules as the widget: model text is never markup."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+
+_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_INLINE_MATH = re.compile(
+    r"\$\$(?P<d1>[^`$]{1,5000}?)\$\$|\\\[(?P<d2>[^`]{1,5000}?)\\\]|\\\((?P<i1>[^`]{1,2000}?)\\\)"
+    r"|\$(?![\s$])(?P<i2>(?:\\.|[^\\$\n`]){1,1000}?)(?<![\s(\[-])\$(?![A-Za-z0-9_{(])"
+)
+_CLOSER = {"$$": "$$", "\\[": "\\]"}
+# Jupyter's MathJax has commands that make links and set styles. The widget has none of them.
+_ACTIVE_TEX = re.compile(
+    r"\\(href|style|class|cssId|data|require|unicode|mmlToken|bbox|[gex]?def|let|(re)?new[a-z]+)"
+    r"(?![A-Za-z])|\\[()\[\]]"
+)
+MAX_TYPESET = 40
+"""Jupyter typesets the copy even while it is hidden, so later formulas stay as TeX."""
+
+
+def to_html(text: str) -> str:
+    return str(_PARSER.render(text, {"formulas": 0}))
+
+
+def _inline_math(state: StateInline, silent: bool) -> bool:
+    match = _INLINE_MATH.match(state.src, state.pos, state.posMax)
+    if not match:
+        return False
+    if not silent:
+        kind = str(match.lastgroup)
+        token = state.push("math", "", 0)
+        token.content, token.markup, token.block = match[kind], match[0], kind[0] == "d"
+    state.pos = match.end()
+    return True
+
+
+def _block_math(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A block of its own, because lines of TeX can look like list items and heading rules."""
+
+    def line(number: int) -> str:
+        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()
+
+    closer = _CLOSER.get(line(start))
+    if closer is None:
+        return False
+    lines = range(start + 1, min(end, start + 200))
+    last = next((n for n in lines if line(n) in (closer, "")), None)
+    if last is None or not line(last):
+        return False
+    if not silent:
+        token = state.push("math", "", 0)
+        token.content = "\n".join(map(line, range(start + 1, last)))
+        token.markup = f"{line(start)}\n{token.content}\n{closer}"
+        state.line = last + 1
+    return True
+
+
+def _math(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    token = tokens[index]
+    env["formulas"] += 1
+    if env["formulas"] > MAX_TYPESET or _ACTIVE_TEX.search(token.content.replace("\\\\", "")):
+        return f"<code>{escape(token.markup)}</code>"
+    tex = escape(f"\\[{token.content}\\]" if token.block else f"\\({token.content}\\)")
+    return f'<span class="mathjax_process tex2jax_process">{tex}</span>'
+
+
+def _image(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """A link in its place, since opening a notebook must fetch nothing."""
+    token = tokens[index]
+    label, address = escape(f"[image: {token.content}]"), str(token.attrs["src"])
+    return f'<a href="{escape(address)}" rel="noreferrer">{label}</a>'
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return _SAFE_LINK.match(url) is not None
+
+
+_PARSER = _Parser("js-default", {"breaks": True})
+_PARSER.inline.ruler.before("escape", "math", _inline_math)
+_PARSER.block.ruler.before("fence", "math", _block_math, {"alt": ["paragraph"]})
+_PARSER.add_render_rule("math", _math)
+_PARSER.add_render_rule("image", _image)

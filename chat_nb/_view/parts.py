@@ -1,0 +1,140 @@
+"""Folds a journal's entries into the parts of an answer: text, reasoning and tool calls.
+
+`parts` lists [key, kind]. A text or reasoning part's key holds its text, and `KEY.marks` what
+middleware wrote in it. A tool call's key holds its card.
+"""
+
+import json
+from typing import Any
+
+from chat_nb._engine.journal import Journal, Mark
+from chat_nb._engine.notes import Note
+from chat_nb._view.document import Document
+
+PREVIEW = 2000
+"""How many characters of a tool's arguments or result are sent unasked."""
+SUMMARY = 120
+
+
+class Parts:
+    def __init__(self, journal: Journal) -> None:
+        self.cards: dict[str, dict[str, Any]] = {}
+        """By tool call id."""
+        self.first_token: float | None = None
+        self.ended: float | None = None
+        self._journal = journal
+        self._read = 0
+        self._count = 0
+        self._key = self._kind = ""
+        self._pieces: list[str] = []
+        self._marks: list[Mark] = []
+        self._width = 0
+        self._touched: set[str] = set()
+
+    def update(self, doc: Document, stop: int) -> None:
+        entries, marks = self._journal.entries, self._journal.marks
+        for index in range(self._read, stop):
+            entry = entries[index]
+            if isinstance(entry, str):
+                self._write(doc, "text", entry, marks.get(index))
+            elif isinstance(entry, Note):
+                self._note(doc, entry, self._journal.times[index])
+            else:
+                self._event(doc, entry.type.value, entry.__dict__, index)
+        self._read = stop
+        self._flush(doc)
+        for id in self._touched:
+            card = self.cards[id]
+            doc.put(card["key"], {**card, "summary": summary(card["args"])})
+        self._touched.clear()
+
+    def _event(self, doc: Document, kind: str, fields: dict[str, Any], index: int) -> None:
+        match kind:
+            case "TEXT_MESSAGE_CONTENT":
+                self._write(doc, "text", fields["delta"], self._journal.marks.get(index))
+            case "REASONING_MESSAGE_CONTENT":
+                self._write(doc, "reasoning", fields["delta"], None)
+            case "TOOL_CALL_START":
+                self._begin(doc, "tool")
+                id = fields["tool_call_id"]
+                self.cards[id] = {"key": self._key, "id": id, "args": "", "args_size": 0}
+                self._change(id, name=fields["tool_call_name"], state="writing")
+            case "TOOL_CALL_ARGS":
+                card, delta = self.cards[fields["tool_call_id"]], fields["delta"]
+                args = (card["args"] + delta)[:PREVIEW]
+                self._change(card["id"], args=args, args_size=card["args_size"] + len(delta))
+            case "TOOL_CALL_END":
+                self._change(fields["tool_call_id"], state="ready")
+            case "TOOL_CALL_RESULT":
+                id, result = fields["tool_call_id"], str(fields["content"])
+                self._change(id, result=result[:PREVIEW], result_size=len(result))
+                if self.cards[id]["state"] in ("ready", "running", "waiting"):
+                    self._change(id, state="ok")
+            case "RUN_FINISHED" | "RUN_ERROR":
+                self.ended = self._journal.times[index]
+                for id, card in self.cards.items():
+                    if card["state"] in ("writing", "ready", "waiting"):
+                        self._change(id, state="void")
+
+    def _note(self, doc: Document, note: Note, time: float) -> None:
+        data = note.data
+        match note.kind:
+            case "model_first" if self.first_token is None:
+                self.first_token = time
+            case "tool_start":
+                self._change(data["id"], state="running")
+            case "waiting":
+                self._change(data["id"], state="waiting")
+            case "answered":
+                self._change(data["id"], state="ready")
+            case "tool_end":
+                late = "running" if data.get("abandoned") else None
+                self._change(data["id"], state=data["state"], duration=data["duration"], late=late)
+            case "tool_late":
+                self._change(data["id"], late="discarded")
+            case "void":
+                for id in data["ids"]:
+                    self._change(id, state="void")
+            case "notice" | "problem":
+                doc.append("remarks", [[note.kind, data["message"]]])
+
+    def _change(self, call_id: str, **fields: Any) -> None:
+        if call_id in self.cards:
+            self.cards[call_id].update(fields)
+            self._touched.add(call_id)
+
+    def _begin(self, doc: Document, kind: str) -> None:
+        self._flush(doc)
+        self._key, self._kind, self._width = f"p{self._count}", kind, 0
+        self._count += 1
+        doc.append("parts", [[self._key, kind]])
+
+    def _write(self, doc: Document, kind: str, delta: str, marks: list[Mark] | None) -> None:
+        if self._kind != kind:
+            self._begin(doc, kind)
+        for start, end, call in marks or ():
+            at = self._width
+            self._marks.append((at + _width(delta[:start]), at + _width(delta[:end]), call))
+        self._width += _width(delta)
+        self._pieces.append(delta)
+
+    def _flush(self, doc: Document) -> None:
+        doc.append(self._key, "".join(self._pieces).replace("\r", ""))
+        doc.append(f"{self._key}.marks", self._marks)
+        self._pieces, self._marks = [], []
+
+
+def _width(text: str) -> int:
+    """The length that a browser will find: in UTF-16 units, less the carriage returns."""
+    units = len(text) if text.isascii() else len(text.encode("utf-16-le", "replace")) // 2
+    return units - text.count("\r")
+
+
+def summary(arguments: str) -> str:
+    """JSON arguments as they would be written in a call, cut to one line."""
+    try:
+        pairs = json.loads(arguments).items()
+        text = ", ".join(f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in pairs)
+    except (ValueError, AttributeError, RecursionError):
+        text = " ".join(arguments.split())
+    return text if len(text) <= SUMMARY else text[: SUMMARY - 1] + "…"

@@ -1,0 +1,61 @@
+"""What sources and commands can reach: one conversation, its controls and its other topics."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import ConfigDict, validate_call
+
+from chat_nb._engine.controls import Controls
+from chat_nb._engine.conversation import Conversation
+from chat_nb._engine.errors import ChatError
+from chat_nb._engine.journal import Journal
+from chat_nb._view.document import State
+
+Command = Callable[..., Any]
+
+
+class Scope:
+    def __init__(
+        self,
+        conversation: Conversation,
+        controls: Controls,
+        read: Callable[[str], State],
+        wake: Callable[[], None],
+    ) -> None:
+        self.conversation = conversation
+        self.controls = controls
+        self.read = read
+        """Another topic's document. That topic is sent along from then on, unasked."""
+        self.continued: set[str] = set()
+        """Runs whose Continue button was pressed."""
+        self._wake = wake
+        self._others: list[Journal] = []
+        self._known: dict[str, Journal] = {}
+        self._watched: dict[str, Callable[[], None]] = {}
+        self._unwatch = conversation.watch(wake)
+
+    def adopt(self, journal: Journal) -> None:
+        """Make known a run that is no turn of the conversation, such as a replay."""
+        self._others.append(journal)
+        self._known[journal.header.run_id] = journal
+
+    def journal(self, run_id: str) -> Journal:
+        """A turn, an adopted run, or a child of either. It is watched from then on."""
+        if run_id not in self._known:
+            roots = [*self.conversation.journals, *self._others]
+            self._known = {j.header.run_id: j for root in roots for j in root.tree()}
+        if run_id not in self._known:
+            raise ChatError(f"This chat has no run {run_id!r}.")
+        journal = self._known[run_id]
+        if run_id not in self._watched:
+            self._watched[run_id] = journal.watch(self._wake)
+        return journal
+
+    def close(self) -> None:
+        for unwatch in (self._unwatch, *self._watched.values()):
+            unwatch()
+
+
+def command(function: Command) -> Command:
+    """Check a command's arguments, which come from a browser, against its annotations."""
+    return validate_call(config=ConfigDict(strict=True, arbitrary_types_allowed=True))(function)

@@ -1,0 +1,134 @@
+"""The copy of a widget that a saved notebook keeps: plain HTML, and plain text.
+
+It uses only elements that survive Jupyter's sanitiser, and reads well with no styles.
+"""
+
+from html import escape
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from chat_nb._view import panel, timeline
+from chat_nb._view.document import State
+from chat_nb._view.markdown import to_html
+from chat_nb._view.scope import Scope
+
+TIMELINES_IN_CHAT = 5
+"""A conversation's copy has the timelines of its last turns only."""
+
+_STYLE = (files(__package__) / "static.css").read_text(encoding="utf-8").replace("\n", "")
+_STATES = {"ok": "done", "void": "never ran", "writing": "being written", "ready": "about to run"}
+_UNFINISHED = "This copy was saved before the answer ended."
+
+
+class Static(NamedTuple):
+    html: str
+    text: str
+
+
+class StaticCopy:
+    """Renders one topic again and again, redoing only the turns that have changed."""
+
+    def __init__(self, scope: Scope, topic: str, after_widget: bool = False) -> None:
+        self._scope = scope
+        self._topic = topic
+        # MathJax would take "$5 and $10" for a formula, so it is let in only where we say.
+        self._classes = "chat-nb-static mathjax_ignore tex2jax_ignore"
+        self._classes += " cn-after-widget" * after_widget
+        self._turns: dict[str, tuple[object, Static]] = {}
+
+    def topics(self) -> set[str]:
+        """Those whose changes make the copy stale."""
+        turns = self._scope.read(self._topic).get("turns", ())
+        return {self._topic, *(f"turn:{run_id}" for run_id in turns)}
+
+    def render(self) -> Static:
+        body = Static(*panel.static(self._scope)) if self._topic == "panel" else self._transcript()
+        html = f'<div class="{self._classes}"><style>{_STYLE}</style>{body.html}</div>'
+        return Static(html, body.text)
+
+    def _transcript(self) -> Static:
+        run_ids = self._scope.read(self._topic).get("turns", [])
+        about = self._scope.read("about")
+        if self._topic != "chat":
+            head = self._scope.read(f"turn:{run_ids[0]}")["head"]
+            about = {**head, "name": head["chat"]}
+        recent = run_ids[-TIMELINES_IN_CHAT:]
+        turns = [self._turn(run_id, run_id in recent) for run_id in run_ids]
+        return _join([_title(about), *turns])
+
+    def _turn(self, run_id: str, with_timeline: bool) -> Static:
+        state = self._scope.read(f"turn:{run_id}")
+        stamp = (dict(state), self._scope.journal(run_id).size(), with_timeline)
+        if run_id not in self._turns or self._turns[run_id][0] != stamp:
+            html, text = _turn(state)
+            if with_timeline:
+                html += timeline.static_html(self._scope, run_id)
+            self._turns[run_id] = (stamp, Static(html, text))
+        return self._turns[run_id][1]
+
+
+def _join(pieces: list[Static]) -> Static:
+    return Static("".join(p.html for p in pieces), "\n\n".join(p.text for p in pieces if p.text))
+
+
+def _title(about: State) -> Static:
+    name = about["name"] or "Chat"
+    model = about["model"] + " (scripted)" * about["scripted"]
+    html = f'<p class="cn-s-head"><b>{escape(name)}</b> · {escape(model)}</p>'
+    return Static(html, f"{name} · {model}")
+
+
+def _turn(state: State) -> Static:
+    pieces = [] if state["prompt"] is None else [_prompt(state["prompt"])]
+    for key, kind in state.get("parts", ()):
+        if kind == "tool":
+            pieces.append(_tool(state[key]))
+        elif kind == "reasoning":
+            pieces.append(Static(_fold("Reasoning", to_html(state.get(key, ""))), ""))
+        else:
+            pieces.append(Static(to_html(state.get(key, "")), state.get(key, "").strip()))
+    if failure := state["head"]["failure"]:
+        cause = f"{failure['type']}: {failure['message']}"
+        html = f"<p><b>{escape(cause)}</b></p>" + _fold("Traceback", _pre(failure["traceback"]))
+        pieces.append(Static(html, cause))
+    pieces += [_aside(message) for _, message in state.get("remarks", ())]
+    pieces += [_aside(f"Waiting: {call['name']}({call['summary']})") for call in state["pending"]]
+    return _join([*pieces, _aside(_footer(state["head"], state["stats"]))])
+
+
+def _prompt(prompt: str) -> Static:
+    lines = prompt.splitlines()
+    html = f"<blockquote><p>{'<br>'.join(map(escape, lines))}</p></blockquote>"
+    return Static(html, "\n".join(f"> {line}" for line in lines))
+
+
+def _tool(card: dict[str, Any]) -> Static:
+    call, state = f"{card['name']}({card['summary']})", _STATES.get(card["state"], card["state"])
+    result = card.get("result", "")
+    if (left_out := card.get("result_size", 0) - len(result)) > 0:
+        result += f"\n… and {left_out:,} more characters"
+    html = _fold(f"<code>{escape(call)}</code> · {state}", _pre(result or card["args"]))
+    return Static(html, f"[{call}: {state}]")
+
+
+def _footer(head: State, stats: State) -> str:
+    facts = [head["ending"] or head["label"]]
+    if stats["first_token"] is not None:
+        facts.append(f"first token {stats['first_token']:.2f} s")
+    if stats["tokens"]:
+        facts.append("{:,} tokens in, {:,} out".format(*stats["tokens"]))
+    facts.append(_UNFINISHED if stats["duration"] is None else f"{stats['duration']:.2f} s")
+    line = " · ".join(facts)
+    return line[0].upper() + line[1:]
+
+
+def _aside(text: str) -> Static:
+    return Static(f'<p class="cn-s-muted"><i>{escape(text)}</i></p>', f"({text})")
+
+
+def _fold(summary_html: str, body_html: str) -> str:
+    return f"<details><summary>{summary_html}</summary>{body_html}</details>"
+
+
+def _pre(text: str) -> str:
+    return f"<pre>{escape(text)}</pre>"

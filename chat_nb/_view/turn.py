@@ -1,0 +1,132 @@
+"""The `turn` topic: one run as a reader sees it."""
+
+import json
+from typing import Any
+
+from chat_nb._engine.journal import Journal, Size
+from chat_nb._engine.transcript import Plain
+from chat_nb._view.document import Document
+from chat_nb._view.parts import Parts, summary
+from chat_nb._view.scope import Scope
+from chat_nb._view.turns import is_open
+
+LATEST = 160
+"""How many characters of a child's text its card shows."""
+
+LABELS = {
+    "running": "Running",
+    "waiting": "Waiting for you",
+    "paused": "Paused",
+    "recovering": "Recovering",
+    "detached": "Detached",
+    "finished": "Finished",
+    "aborted": "Stopped",
+    "error": "Failed",
+}
+STOPPED_BY = {"user": "stopped by you", "interrupt": "stopped by a kernel interrupt"}
+
+
+class TurnSource:
+    def __init__(self, scope: Scope, run_id: str) -> None:
+        self._turns = scope.conversation.journals
+        self._journal = scope.journal(run_id)
+        self._parts = Parts(self._journal)
+        self._settled_at: tuple[Size, bool] | None = None
+
+    def update(self, doc: Document) -> bool:
+        journal = self._journal
+        last = bool(self._turns) and self._turns[-1] is journal
+        seen = (journal.size(), last)
+        if seen == self._settled_at:
+            return False
+        # Read before the entries, so that "finished" never shows ahead of the last words.
+        with journal.lock:
+            still_open, head = is_open(journal), _head(journal, last)
+        pending = [_pending(owner, call, journal) for owner, call in journal.pending()]
+        self._parts.update(doc, journal.readable()[0])
+        doc.put("prompt", journal.header.prompt)
+        doc.put("head", head)
+        doc.put("stats", self._stats())
+        doc.put("pending", pending)
+        self._follow_children(doc)
+        self._settled_at = None if still_open else seen
+        return still_open
+
+    def _stats(self) -> Plain:
+        usage = self._journal.usage()
+        return {
+            "first_token": self._parts.first_token,
+            "duration": self._parts.ended,
+            "tokens": usage and [usage.input_tokens, usage.output_tokens],
+        }
+
+    def _follow_children(self, doc: Document) -> None:
+        for row in list(self._journal.transcript.rows.values()):
+            card = self._parts.cards.get(row["call_id"])
+            child = self._journal.children.get(row["id"])
+            if card and child:
+                doc.put(f"{card['key']}.child", latest_text(child))
+
+
+def latest_text(journal: Journal) -> str:
+    """The last words of a run, on one line."""
+    pieces = next((r.pieces for r in reversed(journal.transcript.replies) if r.pieces), [])
+    text = " ".join("".join(pieces[-LATEST:])[-2 * LATEST :].split())
+    journal.readable()
+    if journal.write_error:
+        return ""
+    return text if len(text) <= LATEST else "…" + text[-LATEST:]
+
+
+def _head(journal: Journal, last: bool) -> Plain:
+    transcript, header, status = journal.transcript, journal.header, journal.status
+    stopping = is_open(journal) and transcript.stop is not None
+    queued = transcript.queued and status == "running"
+    return {
+        "status": status,
+        "label": "Stopping" if stopping else "Queued" if queued else LABELS[status],
+        "stopping": stopping,
+        "detail": _detail(journal),
+        "ending": _ending(journal),
+        "failure": transcript.failure if status == "error" else None,
+        "resumable": last and status in ("aborted", "detached") and not transcript.queued,
+        "chat": header.chat,
+        "model": header.model,
+        "scripted": header.scripted,
+        "replays": header.replays,
+    }
+
+
+def _detail(journal: Journal) -> str | None:
+    """What goes beside the status."""
+    paused = journal.transcript.paused
+    if paused and journal.status == "paused":
+        return f"before {journal.trace.name_of(paused['site'])}"
+    return None
+
+
+def _ending(journal: Journal) -> str | None:
+    """The label under an answer that is not whole."""
+    match journal.status:
+        case "aborted":
+            reason = journal.transcript.reason or "user"
+            return STOPPED_BY.get(reason, f"stopped: {reason}")
+        case "detached":
+            return "interrupted, and kept so that it can go on"
+        case "recovering":
+            return "interrupted, trying again"
+    return None
+
+
+def _pending(owner: Journal, call: Plain, top: Journal) -> dict[str, Any]:
+    args = call["args"]
+    return {
+        "run": owner.header.run_id,
+        "call": call["id"],
+        "kind": call["kind"],
+        "name": call["name"],
+        "summary": summary(json.dumps(args)),
+        "args": json.dumps(args, indent=2, ensure_ascii=False),
+        "schema": call.get("schema"),
+        "agent": None if owner is top else owner.header.chat or "an agent tool",
+    }

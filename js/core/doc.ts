@@ -1,0 +1,67 @@
+import { batch, type Signal, signal } from "@preact/signals";
+
+/** `=` replaces a key's value; `+` appends to its string or list. */
+export type Op = ["=", string, unknown] | ["+", string, string | unknown[]];
+
+/** One numbered change to a topic. With neither `ops` nor `state` it only says how far it is. */
+export interface Patch {
+  topic: string;
+  n: number;
+  /** More patches are expected. */
+  open: boolean;
+  ops?: Op[];
+  /** The whole document, as of patch `n`. */
+  state?: Record<string, unknown>;
+}
+
+/** The browser's copy of one topic: a flat map in which every key is its own signal. */
+export class Doc {
+  /** The last patch applied, or null before the first snapshot. */
+  n: number | null = null;
+  open = false;
+  /** A patch is known to be missing. */
+  behind = false;
+  readonly loaded = signal(false);
+  #values = new Map<string, Signal<unknown>>();
+
+  /** The value of `key`. A component or effect that reads it runs again when it changes. */
+  get<T>(key: string): T | undefined {
+    return this.#signal(key).value as T | undefined;
+  }
+
+  /** Apply `patch` if it is the next one. Repeats are ignored, and a gap sets `behind`. */
+  apply(patch: Patch): void {
+    const { state, ops } = patch;
+    if (state) batch(() => this.#replace(state));
+    else if (ops && this.n === patch.n - 1) batch(() => this.#change(ops));
+    else {
+      if (this.n === null || patch.n > this.n) this.behind = true;
+      return;
+    }
+    this.n = patch.n;
+    this.open = patch.open;
+    this.behind = false;
+  }
+
+  #replace(state: Record<string, unknown>): void {
+    for (const key of new Set([...this.#values.keys(), ...Object.keys(state)])) {
+      this.#signal(key).value = state[key];
+    }
+    this.loaded.value = true;
+  }
+
+  #change(ops: Op[]): void {
+    for (const [op, key, value] of ops) {
+      const held = this.#signal(key);
+      if (op === "=") held.value = value;
+      else if (typeof value === "string") held.value = ((held.peek() ?? "") as string) + value;
+      else held.value = ((held.peek() ?? []) as unknown[]).concat(value);
+    }
+  }
+
+  #signal(key: string): Signal<unknown> {
+    const held = this.#values.get(key) ?? signal<unknown>();
+    this.#values.set(key, held);
+    return held;
+  }
+}

@@ -1,0 +1,112 @@
+import { useClient, useDoc } from "../core/context";
+import { stopThroughServer } from "../panel";
+import { Action } from "../ui/Action";
+import { count, duration } from "../ui/format";
+import { Pill, type Tone } from "../ui/Pill";
+import { type Head, isOpen, type Stats, type Status } from "./turn";
+
+const LOOKS: Record<Status, [Tone, string]> = {
+  running: ["blue", "●"],
+  waiting: ["amber", "?"],
+  paused: ["blue", "❚❚"],
+  recovering: ["blue", "↻"],
+  detached: ["amber", "○"],
+  finished: ["green", "✓"],
+  aborted: ["amber", "■"],
+  error: ["red", "✕"],
+};
+
+/** A run's status, announced to screen readers. */
+export function StatusPill({ run }: { run: string }) {
+  const gone = useClient().link === "gone";
+  const head = useDoc(`turn:${run}`).get<Head>("head");
+  if (!head) return null;
+  const cut = gone && isOpen(head.status);
+  const [tone, glyph] = LOOKS[cut ? "detached" : head.status];
+  return (
+    <span role="status" data-status={head.status}>
+      <Pill tone={tone} glyph={glyph}>
+        {cut ? "Kernel gone" : head.label}
+      </Pill>
+      {head.detail && !cut && <span class="cn-detail cn-mono cn-muted"> {head.detail}</span>}
+    </span>
+  );
+}
+
+export function Title(props: { name?: string | null; model?: string; scripted?: boolean }) {
+  return (
+    <>
+      {props.name && <b>{props.name}</b>}
+      <span class="cn-muted">{props.model}</span>
+      {props.scripted && (
+        <span class="cn-tag" title="No language model is called: these answers follow a script.">
+          scripted
+        </span>
+      )}
+    </>
+  );
+}
+
+export function Figures({ run }: { run: string }) {
+  const stats = useDoc(`turn:${run}`).get<Stats>("stats");
+  if (!stats) return null;
+  const { first_token, tokens, duration: took } = stats;
+  const figures = [
+    first_token !== null && `first token ${duration(first_token)}`,
+    tokens && `${count(tokens[0], "token")} in, ${tokens[1].toLocaleString("en")} out`,
+    took !== null && duration(took),
+  ];
+  return <span class="cn-figures cn-muted">{figures.filter(Boolean).join(" · ")}</span>;
+}
+
+/** Step, Resume and Stop, as far as they apply. */
+export function LiveControls({ run }: { run: string }) {
+  const client = useClient();
+  const head = useDoc(`turn:${run}`).get<Head>("head");
+  if (!head || !isOpen(head.status)) return null;
+  const send = (name: string) => () => client.request(name, { run });
+  return (
+    <>
+      {head.status === "paused" && (
+        <>
+          <Action kind="primary" run={send("step")}>
+            Step
+          </Action>
+          <Action run={send("unpause")}>Resume</Action>
+        </>
+      )}
+      <StopButton key={run} run={run} stopping={head.stopping} />
+    </>
+  );
+}
+
+export function StopButton({ run, stopping }: { run: string; stopping?: boolean }) {
+  const client = useClient();
+  const onSilence = async () =>
+    (await stopThroughServer(client, run).catch(() => false))
+      ? "The kernel has not answered, so the stop was left in the chat's store."
+      : "The kernel has not answered. Use the toolbar's interrupt button (■) to stop now.";
+  return (
+    <Action
+      kind="danger"
+      glyph="■"
+      pending="Stopping…"
+      busy={stopping}
+      run={() => client.request("stop", { run })}
+      onSilence={onSilence}
+    >
+      Stop
+    </Action>
+  );
+}
+
+export function ContinueButton({ run }: { run: string }) {
+  const client = useClient();
+  const head = useDoc(`turn:${run}`).get<Head>("head");
+  if (!head?.resumable) return null;
+  return (
+    <Action run={() => client.request("resume", { run })}>
+      {head.status === "detached" ? "Resume" : "Continue"}
+    </Action>
+  );
+}

@@ -1,0 +1,61 @@
+import { useRef } from "preact/hooks";
+import { useClient, useDoc } from "../core/context";
+import { Action, useFocusHandover } from "../ui/Action";
+import { AnswerForm } from "./AnswerForm";
+import type { Waiting } from "./turn";
+
+/** The calls that wait for a person, in a run or in any agent tool below it. */
+export function Pending({ run }: { run: string }) {
+  const pending = useDoc(`turn:${run}`).get<Waiting[]>("pending");
+  if (!pending?.length) return null;
+  return (
+    <div class="cn-pending">
+      {pending.map((waiting) => (
+        <Question key={`${waiting.run}/${waiting.call}`} waiting={waiting} />
+      ))}
+    </div>
+  );
+}
+
+function Question({ waiting }: { waiting: Waiting }) {
+  const client = useClient();
+  const reason = useRef<HTMLInputElement>(null);
+  const { run, call, kind, name, summary, agent } = waiting;
+  const denial = () => ({ run, call, reason: reason.current?.value.trim() ?? "" });
+  const deny = <Action run={() => client.request("deny", denial())}>Deny</Action>;
+  // Nobody should have to approve arguments that they cannot see in full.
+  const cut = summary.endsWith("…");
+  return (
+    <fieldset ref={useFocusHandover()} class="cn-question" aria-label={name}>
+      <p>
+        <b>{kind === "approval" ? "Allow this call?" : "Your answer is needed."}</b>{" "}
+        <span class="cn-mono">{cut ? name : `${name}(${summary})`}</span>
+        {agent && <span class="cn-muted"> asked by {agent}</span>}
+      </p>
+      {cut && (
+        // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
+        <pre class="cn-pre cn-excerpt" tabIndex={0}>
+          {waiting.args}
+        </pre>
+      )}
+      {kind === "answer" && client.link !== "offline" && (
+        <AnswerForm waiting={waiting}>{deny}</AnswerForm>
+      )}
+      {kind === "approval" && client.link !== "offline" && (
+        <div class="cn-row">
+          <Action kind="primary" run={() => client.request("approve", { run, call })}>
+            Approve
+          </Action>
+          {deny}
+          <input
+            ref={reason}
+            class="cn-input cn-reason"
+            aria-label="Reason for denying"
+            placeholder="Reason for denying (optional)"
+            disabled={client.link === "gone"}
+          />
+        </div>
+      )}
+    </fieldset>
+  );
+}

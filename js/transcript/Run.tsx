@@ -1,0 +1,55 @@
+import { type Signal, useSignal } from "@preact/signals";
+import { useClient, useDoc } from "../core/context";
+import { RunActions, Timeline } from "../timeline";
+import { Answer, CopyButton } from "./Answer";
+import { ContinueButton, Figures, LiveControls, StatusPill, Title } from "./Header";
+import { Pending } from "./Pending";
+import { Scroller } from "./Scroller";
+import { type Head, isOpen } from "./turn";
+
+/** The run widget: a run, followed by those that its Continue button started. */
+export function Run({ topic }: { topic: string }) {
+  const turns = useDoc(topic).get<string[]>("turns") ?? [];
+  const run = turns.at(-1);
+  return run ? <Turn run={run} earlier={turns.slice(0, -1)} /> : null;
+}
+
+/** Any one run in full: header, transcript, waiting calls and timeline. */
+export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] }) {
+  const client = useClient();
+  const head = useDoc(`turn:${run}`).get<Head>("head");
+  const inspected = useSignal<{ run: string; latest: string } | null>(null);
+  const selected: Signal<number | null> = useSignal(null);
+  if (!head) return null;
+  const runs = [...earlier, run];
+  const open = isOpen(head.status);
+  // A mark in the text from before a Continue belongs to that earlier run's timeline.
+  const shown = inspected.value?.latest === run ? inspected.value.run : run;
+  const select = (marked: string) => (call: number) => {
+    inspected.value = { run: marked, latest: run };
+    selected.value = call;
+  };
+  return (
+    <>
+      <div class="cn-bar">
+        <StatusPill run={run} />
+        <Title name={head.chat} model={head.model} scripted={head.scripted} />
+        {head.replays && <span class="cn-tag">replay</span>}
+        <div class="cn-end">
+          <Figures run={run} />
+          <ContinueButton run={run} />
+          {!open && <CopyButton docs={runs.map((id) => client.doc(`turn:${id}`))} kind="plain" />}
+          <RunActions key={run} run={run} />
+          <LiveControls run={run} />
+        </div>
+      </div>
+      <Scroller follow={open}>
+        {runs.map((id) => (
+          <Answer key={id} run={id} onMark={select(id)} />
+        ))}
+      </Scroller>
+      <Pending run={run} />
+      <Timeline key={shown} run={shown} selected={selected} />
+    </>
+  );
+}

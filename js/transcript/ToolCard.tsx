@@ -1,0 +1,91 @@
+import { useState } from "preact/hooks";
+import { useClient } from "../core/context";
+import type { Doc } from "../core/doc";
+import { Action } from "../ui/Action";
+import { count, duration } from "../ui/format";
+import { Pill, type Tone } from "../ui/Pill";
+import { Fold } from "./Fold";
+import type { Card } from "./turn";
+
+const LOOKS: Record<string, [Tone, string, string]> = {
+  writing: ["blue", "…", "writing"],
+  ready: ["grey", "○", "about to run"],
+  waiting: ["amber", "?", "waiting for you"],
+  running: ["blue", "●", "running"],
+  ok: ["green", "✓", "done"],
+  failed: ["red", "✕", "failed"],
+  skipped: ["purple", "◆", "skipped"],
+  denied: ["red", "✕", "denied"],
+  cancelled: ["amber", "■", "cancelled"],
+  interrupted: ["amber", "○", "interrupted"],
+  void: ["grey", "–", "never ran"],
+};
+
+const LATE = {
+  running: "Still running in its thread, which Python cannot stop. Its result will be discarded.",
+  discarded: "It ended after the stop, and its result was discarded.",
+};
+
+export function ToolCard({ run, doc, part }: { run: string; doc: Doc; part: string }) {
+  const card = doc.get<Card>(part);
+  if (!card) return null;
+  const [tone, glyph, word] = LOOKS[card.state] ?? ["grey", "○", card.state];
+  const child = doc.get<string>(`${part}.child`);
+  const summary = (
+    <>
+      <span class="cn-call cn-mono">
+        {card.name}({card.summary})
+      </span>
+      <Pill tone={tone} glyph={glyph}>
+        {card.state === "ok" && card.duration ? duration(card.duration) : word}
+      </Pill>
+    </>
+  );
+  return (
+    <div class="cn-tool" data-state={card.state}>
+      <Fold class="cn-tool-fold" summary={summary}>
+        <Exchange run={run} card={card} />
+      </Fold>
+      {child && <p class="cn-under cn-muted">{child}</p>}
+      {card.late && <p class="cn-under cn-late">{LATE[card.late]}</p>}
+    </div>
+  );
+}
+
+function Exchange({ run, card }: { run: string; card: Card }) {
+  const client = useClient();
+  const [whole, setWhole] = useState<{ args: string; result: string }>();
+  const { args, result } = whole?.result ? whole : { ...card, args: whole?.args ?? card.args };
+  const hidden = card.args_size + (card.result_size ?? 0) - length(args) - length(result ?? "");
+  const fetchWhole = async () =>
+    setWhole(await client.request("tool_call", { run, call: card.id }));
+  return (
+    <>
+      <Excerpt label="Arguments" text={args} />
+      {result !== undefined && <Excerpt label="Result" text={result} />}
+      {hidden > 0 && (
+        <div class="cn-row cn-muted">
+          {count(hidden, "more character")}
+          {!whole?.result && <Action run={fetchWhole}>Show all</Action>}
+        </div>
+      )}
+    </>
+  );
+}
+
+function Excerpt({ label, text }: { label: string; text: string }) {
+  return (
+    <>
+      <div class="cn-muted">{label}</div>
+      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it */}
+      <pre class="cn-pre cn-excerpt" tabIndex={0}>
+        {text}
+      </pre>
+    </>
+  );
+}
+
+/** In code points, as Python counts. */
+function length(text: string): number {
+  return text.length - (text.match(/[\u{10000}-\u{10ffff}]/gu)?.length ?? 0);
+}

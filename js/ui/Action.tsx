@@ -1,0 +1,95 @@
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useClient } from "../core/context";
+
+const PATIENCE_MS = 2000;
+const NO_ANSWER = "The kernel has not answered. It will when the running cell ends.";
+
+export interface ActionProps {
+  /** Sends the command. The button is pending until this settles, and shows why it failed. */
+  run(): Promise<unknown>;
+  /** Called when `run` has not settled in two seconds. Returns what to tell the user. */
+  onSilence?(): string | Promise<string>;
+  kind?: "primary" | "danger" | "quiet";
+  glyph?: string;
+  /** The label while pending. */
+  pending?: string;
+  /** Look pending although `run` has settled. */
+  busy?: boolean;
+  children: ComponentChildren;
+}
+
+/** A button that sends a command. It is disabled when the kernel is gone, and absent offline. */
+export function Action(props: ActionProps) {
+  const { link } = useClient();
+  const { start, waiting, trouble } = useCommand(props.onSilence);
+  const button = useFocusHandover<HTMLButtonElement>();
+  if (link === "offline") return null;
+  const pending = (waiting || props.busy) && link === "live";
+  return (
+    <>
+      <button
+        ref={button}
+        type="button"
+        class={`cn-button cn-${props.kind ?? "plain"}`}
+        data-glyph={props.glyph}
+        disabled={link === "gone"}
+        aria-disabled={pending || undefined}
+        onClick={() => pending || start(props.run)}
+      >
+        {pending ? (props.pending ?? props.children) : props.children}
+      </button>
+      <Trouble text={trouble} />
+    </>
+  );
+}
+
+export function Trouble({ text }: { text: string }) {
+  return text && useClient().link !== "gone" ? (
+    <span class="cn-trouble" role="alert">
+      {text}
+    </span>
+  ) : null;
+}
+
+/** The state of a control that sends commands. `start` resolves to whether one succeeded. */
+export function useCommand(onSilence: ActionProps["onSilence"] = () => NO_ANSWER) {
+  const [waiting, setWaiting] = useState(false);
+  const [trouble, setTrouble] = useState("");
+
+  async function start(run: () => Promise<unknown>): Promise<boolean> {
+    let settled = false;
+    const timer = setTimeout(async () => {
+      const advice = await onSilence();
+      if (!settled) setTrouble(advice);
+    }, PATIENCE_MS);
+    setWaiting(true);
+    setTrouble("");
+    try {
+      await run();
+      setTrouble("");
+      return true;
+    } catch (error) {
+      setTrouble((error as Error).message);
+      return false;
+    } finally {
+      settled = true;
+      clearTimeout(timer);
+      setWaiting(false);
+    }
+  }
+  return { start, waiting, trouble };
+}
+
+/** A control that vanishes with the focus in it would hand the next keys to the notebook. */
+export function useFocusHandover<T extends HTMLElement>() {
+  const control = useRef<T>(null);
+  useLayoutEffect(() => {
+    const el = control.current;
+    return () => {
+      if (!el?.contains(document.activeElement)) return;
+      el.closest<HTMLElement>(".chat-nb")?.focus({ preventScroll: true });
+    };
+  }, []);
+  return control;
+}

@@ -1,0 +1,15 @@
+/** A duration in the unit that keeps it short: "18 µs", "340 ms", "2.42 s", "5 min". */
+export function duration(seconds: number): string {
+  if (seconds < 0.001) return `${Math.round(seconds * 1e6)} µs`;
+  if (seconds < 0.9995) return `${Math.round(seconds * 1e3)} ms`;
+  if (seconds < 120) return `${Number(seconds.toPrecision(3))} s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return `${Number((seconds / 3600).toFixed(1))} h`;
+}
+
+const GROUPED = new Intl.NumberFormat("en");
+
+/** "1 token", "1,840 tokens". */
+export function count(n: number, noun: string): string {
+  return `${GROUPED.format(n)} ${noun}${n === 1 ? "" : "s"}`;
+}
