@@ -31,6 +31,14 @@ class Conversation:
         self._watchers.append(callback)
         return lambda: self._watchers.remove(callback)
 
+    def shown_history(self) -> list[Plain]:
+        """For a reader, who must see nothing that is not stored."""
+        history = self.history()
+        for journal in self.journals:
+            if not journal.closed:
+                journal.readable()
+        return history
+
     def history(self, before: Journal | None = None) -> list[Plain]:
         """The messages of all turns, or of those before one. They are shared: never change one."""
         history: list[Plain] = []

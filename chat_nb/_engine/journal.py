@@ -8,7 +8,7 @@ import uuid
 from array import array
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ag_ui.core import BaseEvent, RunStartedEvent, TextMessageContentEvent
 
@@ -18,6 +18,9 @@ from chat_nb._engine.notes import Note
 from chat_nb._engine.raw import Raw
 from chat_nb._engine.trace import RECORD, Lane, Trace
 from chat_nb._engine.transcript import Plain, Status, Transcript
+
+if TYPE_CHECKING:
+    from chat_nb._engine.run import Run
 
 # A `str` is a delta of the open text message. As an event it would be ten times the size.
 Entry = str | BaseEvent | Note
@@ -59,6 +62,8 @@ class Journal:
         self.transcript = Transcript()
         self.raw = Raw()
         self.children: dict[str, Journal] = {}
+        self.driver: Run | None = None
+        """The latest run in this process to write it."""
         self.origin = self.clock()
         self.lock = threading.RLock()
         self.write_error: ChatError | None = None
@@ -156,6 +161,10 @@ class Journal:
         with self._commit_lock:
             self._sink, self._committed, self.write_error = sink, stored, None
 
+    @property
+    def is_stored(self) -> bool:
+        return self._sink is not None
+
     def size(self) -> Size:
         calls = len(self.trace)  # first, so that the lanes of these calls are among the entries
         return len(self.times), calls
@@ -169,7 +178,7 @@ class Journal:
             return self.size()
         with self._commit_lock:
             size = self.size()
-            if self._sink and size != self._committed and not self.write_error:
+            if self._sink is not None and size != self._committed and not self.write_error:
                 try:
                     self._sink(self, self._committed, size)
                 except ChatError as error:
@@ -201,6 +210,11 @@ class Journal:
     @property
     def closed(self) -> bool:
         return self.transcript.final is not None
+
+    @property
+    def live(self) -> Run | None:
+        """The run that is writing it now, in this process."""
+        return self.driver if self.driver and not self.driver.done.done() else None
 
     @property
     def status(self) -> Status:

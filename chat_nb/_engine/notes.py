@@ -27,9 +27,10 @@ exported, so a kind may gain keys but never loses or renames one.
 | `notice` | `message`: something else that the user should know |
 | `verdict` | `detached`, `by` (who decided, in words) |
 | `detached`, `attached` | the journal was left open; a process took it up (with `model`) |
+| `worker` | `pid` of the process that runs an isolated agent tool |
 | `released` | the blocking call returned |
 | `incident` | a whole `Incident` (see `_recovery`); the last with each `id` counts |
-| `child` | a whole `Row` (see `_subagents`); the last with each `id` counts |
+| `child` | what the parent knows of an agent tool; `_subagents.rows` reads it |
 """
 
 from typing import Any, Literal, NamedTuple

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -48,6 +49,14 @@ class CallState:
     def arguments(self) -> str:
         return "".join(self.pieces)
 
+    def parsed_args(self) -> Plain | None:
+        """None if the arguments are not JSON. Like TanStack AI, take `null` for no arguments."""
+        try:
+            args = json.loads(self.arguments.strip() or "{}")
+        except (ValueError, RecursionError):
+            return None
+        return args if isinstance(args, dict) else {} if args is None else None
+
     @property
     def counts(self) -> bool:
         return self.complete and not self.void
@@ -73,7 +82,7 @@ class _Reply:
         calls = [call for call in self.calls if call.counts]
         if not text and not calls:
             return []  # providers refuse an empty reply, and reasoning that leads to none
-        reply: Plain = {"id": self.id or f"{calls[0].id}-call", "role": "assistant"}
+        reply: Plain = {"id": self.id, "role": "assistant"}
         if text:
             reply["content"] = text
         if calls:
@@ -88,7 +97,8 @@ def _thought(id: str, thought: _Thought) -> Plain:
 
 
 def _call(call: CallState) -> Plain:
-    function = {"name": call.name, "arguments": call.arguments.strip() or "{}"}
+    # Providers refuse a history whose arguments are not a JSON object.
+    function = {"name": call.name, "arguments": call.arguments if call.parsed_args() else "{}"}
     return {"id": call.id, "type": "function", "function": function}
 
 
@@ -109,12 +119,15 @@ class Transcript:
         self.open: dict[tuple[str, str], None] = {}
         """The closing event type and id of each open span, oldest first."""
         self.text_id: str | None = None
+        self.subagents: set[str] = set()
         self.usage: Usage | None = None
         self.model_calls = 0
         self.iteration = 0
         self.model_state: Literal["idle", "streaming", "done", "failed"] = "idle"
         self.pending: dict[str, Plain] = {}
         self.answers: dict[str, Plain] = {}
+        self.questions: set[str] = set()
+        """The calls that a person was asked to answer, rather than to approve."""
         self.incidents: dict[str, Plain] = {}
         self.rows: dict[str, Plain] = {}
         self.problems: list[str] = []
@@ -122,6 +135,8 @@ class Transcript:
         self.stop: Plain | None = None
         self.outcome: Plain | None = None
         self.final: Status | None = None
+        self.worker: int | None = None
+        self.released = False
         self.queued = False
         self.detached = False
 
@@ -199,7 +214,7 @@ class Transcript:
                 call = CallState(fields["tool_call_id"], fields["tool_call_name"])
                 self.calls[call.id] = call
                 reply.calls.append(call)
-                reply.id = reply.id or fields["parent_message_id"]
+                reply.id = reply.id or fields["parent_message_id"] or f"{call.id}-call"
             case "TOOL_CALL_ARGS":
                 self.calls[fields["tool_call_id"]].pieces.append(fields["delta"])
             case "TOOL_CALL_END":
@@ -209,6 +224,8 @@ class Transcript:
                 self.pending.pop(fields["tool_call_id"], None)
                 if any(call.counts for call in reply.calls):
                     self.replies.append(_Reply())
+            case "SUBAGENT_STARTED":
+                self.subagents.add(fields["subagent_run_id"])
             case "RUN_ERROR":
                 self._end("error")
             case "RUN_FINISHED":
@@ -242,6 +259,8 @@ class Transcript:
             case "waiting":
                 self.answers.pop(data["id"], None)
                 self.pending[data["id"]] = data
+                if data["kind"] == "answer":
+                    self.questions.add(data["id"])
             case "answered":
                 self.answers[data["id"]] = data
                 self.pending.pop(data["id"], None)
@@ -257,6 +276,10 @@ class Transcript:
                 self.incidents[data["id"]] = data
             case "child":
                 self.rows[data["id"]] = data
+            case "worker":
+                self.worker = data["pid"]
+            case "released":
+                self.released = True
             case "detached":
                 self.detached = True
             case "attached":

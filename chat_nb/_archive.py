@@ -1,0 +1,84 @@
+"""Runs that are only read: the chats in a store, and exported files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from chat_nb._desk import Desk
+from chat_nb._engine.conversation import Conversation
+from chat_nb._engine.journal import Journal
+from chat_nb._run import Run
+from chat_nb._store.claims import Claim
+from chat_nb._store.database import Database, StoreError
+from chat_nb._store.stored_chat import StoredChat
+from chat_nb._subagents.blueprint import Blueprint
+from chat_nb._turns import OPEN_CHATS, Turns
+
+
+class Store:
+    """The chats in an SQLite file. Reading one recovers nothing and claims nothing."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+
+    @contextmanager
+    def _opened(self) -> Iterator[Database]:
+        with closing(Database(self.path, create=False)) as database:
+            yield database
+
+    def names(self) -> list[str]:
+        """The most recently changed first."""
+        with self._opened() as database:
+            return [chat.name for chat in database.chats()]
+
+    def read(self, name: str) -> list[Run]:
+        """A chat's turns as they stand now, oldest first."""
+        conversation = Conversation(name, "")
+        with self._opened() as database:
+            StoredChat(database, conversation).sync()
+        if not conversation.journals:
+            raise self._missing(name)
+        return runs_to_view(conversation.journals)
+
+    def delete(self, name: str) -> None:
+        """For good. A chat that another kernel owns is refused."""
+        if here := OPEN_CHATS.get((self.path, name)):
+            here.stop_all("deleted")
+            here.close("deleted", "Store.delete()")
+        with self._opened() as database:
+            claim = Claim(database, "chat", name)
+            if not claim.take():
+                raise StoreError(
+                    f"Another kernel or process owns the chat {name!r}. Shut it down, or call "
+                    "chat.close() there, and then delete the chat."
+                )
+            try:
+                if not database.delete(name):
+                    raise self._missing(name)
+            finally:
+                claim.release()
+
+    def _missing(self, name: str) -> StoreError:
+        return StoreError(f"{self.path} has no chat named {name!r}. Store.names() lists them.")
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a `.jsonl` export as a run to view and replay."""
+    from chat_nb._view.exports import read_jsonl
+
+    return runs_to_view([read_jsonl(path)])[0]
+
+
+def runs_to_view(journals: list[Journal]) -> list[Run]:
+    header = journals[-1].header
+    turns = Turns(Blueprint(None, [], [], [], {}, 1, False, 5, None), header.chat, None, False)
+    turns.refusal = "These runs were only opened to be viewed and replayed. Ask a Chat instead."
+    turns.conversation.model, turns.conversation.scripted = header.model, header.scripted
+    turns.conversation.journals += journals
+    desk = Desk(turns)
+    desk.is_archive = True
+    return [Run(desk, journal) for journal in journals]

@@ -1,0 +1,119 @@
+"""The agent loop: ask the model, run the tools that it calls, and go round again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from chat_nb._engine import kinds
+from chat_nb._engine.conversation import extend
+from chat_nb._engine.foreign import ForeignAgent
+from chat_nb._engine.model import Request
+from chat_nb._engine.model_call import ModelCall, abandon_attempt
+from chat_nb._engine.snapshot import plain
+from chat_nb._engine.tool_phase import ToolPhase
+from chat_nb._engine.tools import Tool
+
+if TYPE_CHECKING:
+    from chat_nb._engine.run import Run
+
+
+class Agent:
+    """Goes on from wherever the journal stands, so a recovered turn takes the same path."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._transcript = run.journal.transcript
+        self._foreign = isinstance(run.plan.model, ForeignAgent)
+        self._config_kind = kinds.Config(run.history())
+
+    async def answer(self) -> str | None:
+        """Returns why the run finished early, if it did."""
+        run = self._run
+        await self._begin()
+        # After a restart, a model call that had ended is not made again.
+        answered = self._transcript.model_state == "done"
+        tools = self._config.tools
+        while True:
+            if not answered:
+                run.phase = "before_model"
+                await run.dispatch(kinds.ITERATION)
+                tools = await self._ask_model()
+            if self._foreign:
+                return None
+            calls = self._transcript.unanswered()
+            if calls:
+                await ToolPhase(run, tools, calls).complete()
+            wants_more = bool(calls) or (answered and run.history()[-1]["role"] == "tool")
+            await run.pace()
+            if (await run.dispatch(kinds.SHOULD_CONTINUE))[0][0] is False and wants_more:
+                return "on_should_continue"
+            if not wants_more:
+                return None
+            if run.iteration + 1 >= run.plan.max_iterations:
+                run.notice(f"The run ended at max_iterations={run.plan.max_iterations}.")
+                return "max_iterations"
+            run.iteration += 1
+            answered = False
+
+    async def _begin(self) -> None:
+        run, plan = self._run, self._run.plan
+        run.iteration = self._transcript.iteration
+        if self._transcript.model_state == "streaming":
+            abandon_attempt(run.journal, "The process ended.")
+        await run.dispatch(kinds.SETUP)
+        history = run.history()
+        first = Request(list(plan.system), [], list(plan.tools), plan.options)
+        self._config = await self._configure(first, history)
+        # What `init` made of the history lasts the run. Later messages are added to it.
+        edited = plain(self._config.messages)
+        self._edited = None if edited == history else edited
+        self._seen = history
+        await run.dispatch(kinds.START)
+        await run.keeper.wake(run)
+
+    def _messages(self) -> list[dict[str, object]]:
+        history = self._run.history()
+        if self._edited is None:
+            return history
+        # A message that `init` saw unfinished has grown since: its later form wins.
+        seen = {message["id"]: message for message in self._seen}
+        grown = {m["id"]: m for m in history if m["id"] in seen and seen[m["id"]] != m}
+        messages = [grown.get(message["id"], message) for message in self._edited]
+        extend(messages, [message for message in history if message["id"] not in seen])
+        return messages
+
+    async def _configure(self, base: Request, messages: list[dict[str, object]]) -> Request:
+        config = Request(
+            list(base.system),
+            kinds.to_messages(messages),
+            [tool._editable_copy() for tool in base.tools],
+            _copy_containers(base.options),
+        )
+        request: Request = (await self._run.dispatch(self._config_kind, config))[0][0]
+        return request
+
+    async def _ask_model(self) -> list[Tool]:
+        """Call the model until a call ends well. Returns the tools that it was offered."""
+        run = self._run
+        while True:
+            run.phase = "before_model"
+            request = await self._configure(self._config, self._messages())
+            run.check()
+            snapshot = self._config_kind.freeze(request)[1]
+            run.journal.raw.requests[self._transcript.model_calls] = snapshot
+            tools = list(request.tools)
+            error = await ModelCall(run, request).make()
+            if error is None:
+                return tools
+            await run.keeper.retry(run, error)
+
+
+def _copy_containers(value: dict[str, object]) -> dict[str, object]:
+    """Nested dicts and lists are copied. Other objects, such as clients, may not be copyable."""
+
+    def copied(item: object) -> object:
+        if isinstance(item, dict):
+            return {key: copied(inner) for key, inner in item.items()}
+        return [copied(inner) for inner in item] if isinstance(item, list) else item
+
+    return {key: copied(item) for key, item in value.items()}

@@ -1,0 +1,272 @@
+"""The one point that every hook call goes through: stop checks, breakpoints, tracing and diffs."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import types
+from collections import Counter
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ag_ui.core import TextMessageContentEvent
+
+from chat_nb._engine.authorship import Authors, Authorship
+from chat_nb._engine.breakpoints import PausedCall
+from chat_nb._engine.capture import SINK
+from chat_nb._engine.context import Context
+from chat_nb._engine.errors import UsageError, describe, message_of
+from chat_nb._engine.kinds import CHUNK, Kind, Misuse
+from chat_nb._engine.middleware import HOOKS, hooks_of, name_of, where
+from chat_nb._engine.patience import Hung, within
+from chat_nb._engine.trace import BLOCKED, BLOCKING_SECONDS, PRINTED, RECORD, Effect
+
+if TYPE_CHECKING:
+    from chat_nb._engine.run import Run
+
+Item = tuple[Any, Any, Any, Authors | None]
+"""A value on its way: the value, its frozen state, its snapshot, and who wrote its text."""
+
+
+@dataclass(slots=True)
+class _Hook:
+    call: Callable[[Any], Any]
+    site: int
+    middleware: object
+    ctx: Context
+    authorship: Authorship = field(default_factory=Authorship)
+
+
+def _without_value(function: Callable[[Context], Any], ctx: Context, _: None) -> Any:
+    return function(ctx)
+
+
+class Dispatcher:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._hooks: dict[str, list[_Hook]] = {hook: [] for hook in HOOKS}
+        self._stepping = False
+        self._stretch = (-1.0, 0.0)
+        """The start of the latest async call, and the longest that it held the loop."""
+        seen: Counter[str] = Counter()
+        for middleware in run.plan.middleware:
+            name = name_of(middleware)
+            self._add(middleware, name, seen[name])
+            seen[name] += 1
+
+    def _add(self, middleware: object, name: str, nth: int) -> None:
+        hooks, ctx = hooks_of(middleware), Context(self._run, name, nth)
+        lane = self._journal.lane(name, {hook: where(f) for hook, f in hooks.items()}, nth)
+        for hook, function in hooks.items():
+            takes_value = len(HOOKS[hook]) == 2
+            call = partial(function, ctx) if takes_value else partial(_without_value, function, ctx)
+            self._hooks[hook].append(_Hook(call, lane.sites[hook], middleware, ctx))
+
+    def has(self, kind: Kind) -> bool:
+        return bool(self._hooks[kind.name])
+
+    async def __call__(self, kind: Kind, value: Any = None, label: str = "") -> list[Item]:
+        """Pass `value` through every middleware's hook, and return what left the last.
+
+        A stop ends the pass, and so does an exception. Terminal hooks are exempt from both.
+        This loop runs for every chunk and middleware, so the uneventful path stays inline.
+        """
+        hooks = self._hooks[kind.name]
+        if not hooks:
+            return [(value, None, None, None)]
+        run, journal = self._run, self._journal
+        trace, clock, origin, view = journal.trace, journal.clock, journal.origin, kind.view
+        keep_input, pack, breakpoints = journal.raw.inputs.append, RECORD.pack, run.breakpoints
+        step = self._begin_step(kind, label)
+        items: list[Item] = [(value, *kind.freeze(value), None)]
+        printed: list[str] = []
+        token = SINK.set(printed)
+        try:
+            for hook in hooks:
+                passed: list[Item] = []
+                for item in items:
+                    if run.stopping and not kind.terminal:
+                        run.check()
+                    if breakpoints.active or self._stepping:
+                        item = await self._pause(kind, hook, item, step, label)
+                    value, error, start = item[0], None, clock() - origin
+                    trace.running = (hook.site, step, start)
+                    try:
+                        returned = hook.call(value)
+                        if returned is not None and inspect.isawaitable(returned):
+                            returned = await self._await(kind, returned, start)
+                    except BaseException as raised:
+                        returned, error = None, raised
+                    duration = clock() - origin - start
+                    keep_input(item[2])
+                    if (
+                        (returned is None or returned is value)
+                        and not (error or printed or run.stopping)
+                        and duration < BLOCKING_SECONDS
+                        and view(value) == item[1]
+                    ):
+                        trace.data += pack(start, duration, step, hook.site, 0)
+                        passed.append(item)
+                        continue
+                    passed += self._settle(kind, hook, item, returned, error, duration, printed)
+                    if passed and kind.decides(passed[-1][0]):
+                        return passed
+                items = passed
+            return items
+        finally:
+            trace.running = None
+            SINK.reset(token)
+
+    def _begin_step(self, kind: Kind, label: str) -> int:
+        run, trace = self._run, self._journal.trace
+        step = trace.steps
+        trace.steps += 1
+        if kind is not CHUNK:
+            place = {"phase": run.phase, "iteration": run.iteration}
+            self._journal.note("step", step=step, hook=kind.name, label=label, **place)
+        return step
+
+    def _await(self, kind: Kind, work: Awaitable[Any], start: float) -> Awaitable[Any]:
+        timed = self._timed(work, start)
+        if kind.terminal:
+            return within(timed, self._run.plan.teardown_timeout, self._run.context)
+        return timed
+
+    @types.coroutine
+    def _timed(self, work: Awaitable[Any], start: float) -> Generator[Any, Any, Any]:
+        """Await `work`, noting the longest that it held the loop between two suspensions."""
+        steps: Any = work if inspect.isgenerator(work) else work.__await__()
+        resume, sent, now, longest = steps.send, None, self._journal.now, 0.0
+        began = start
+        while True:
+            try:
+                waiting_on = resume(sent)
+            except StopIteration as done:
+                return done.value
+            finally:
+                longest = max(longest, now() - began)
+                self._stretch = (start, longest)
+            try:
+                resume, sent = steps.send, (yield waiting_on)
+            except BaseException as error:
+                resume, sent = steps.throw, error
+            began = now()
+
+    def _settle(
+        self,
+        kind: Kind,
+        hook: _Hook,
+        item: Item,
+        returned: Any,
+        error: BaseException | None,
+        duration: float,
+        printed: list[str],
+    ) -> list[Item]:
+        """Trace a call in which something happened, and return what goes on from it."""
+        run, journal = self._run, self._journal
+        site, step, start = journal.trace.running or (hook.site, journal.trace.steps - 1, 0.0)
+        name, index, passed = journal.trace.name_of(site), len(journal.trace), [item]
+        if error is None:
+            try:
+                values = kind.apply(item[0], returned)
+                passed = [(value, *kind.freeze(value), item[3]) for value in values]
+            except Misuse as misuse:
+                error = UsageError(f"{name} {misuse}")
+        effect, summary = self._judge(kind, item, passed, error)
+        if error is None and [out[1] for out in passed] != [item[1]]:
+            journal.raw.outputs[index] = [out[2] for out in passed]
+            passed = _credit(hook.authorship, item, passed, index) if kind is CHUNK else passed
+        if effect is Effect.RAISED and error:
+            journal.raw.tracebacks[index] = describe(error)["traceback"]
+        stretch = self._stretch[1] if self._stretch[0] == start else duration
+        flags = BLOCKED * (stretch >= BLOCKING_SECONDS) | PRINTED * bool(printed)
+        if printed:
+            journal.raw.printed[index] = printed.copy()
+            printed.clear()
+        journal.add_call(start, duration, step, site, effect | flags)
+        if summary:
+            journal.note("effect", call=index, summary=summary)
+        if error is None:
+            return passed
+        if kind.terminal:
+            run.add_problem(f"{name} {summary}", error)
+            return [item]
+        run.culprit = name
+        raise error
+
+    def _judge(
+        self, kind: Kind, item: Item, passed: list[Item], error: BaseException | None
+    ) -> tuple[Effect, str]:
+        run = self._run
+        if isinstance(error, Hung):
+            return Effect.HUNG, str(error)
+        if isinstance(error, asyncio.CancelledError) and not kind.terminal:
+            return Effect.CANCELLED, "was cut short by the stop"
+        if error:
+            return Effect.RAISED, f"raised {type(error).__name__}: {message_of(error)}"
+        if run.aborted_by_hook and not kind.terminal:
+            return Effect.ABORTED, f"stopped the run: {self._journal.transcript.reason}"
+        if not passed:
+            return Effect.DROPPED, ""
+        if [out[1] for out in passed] != [item[1]]:
+            return Effect.CHANGED, kind.summary(item[2], passed[0][2])
+        return Effect.PASSED, ""
+
+    async def _pause(self, kind: Kind, hook: _Hook, item: Item, step: int, label: str) -> Item:
+        """Wait at a breakpoint, if one applies. What the person changes is not the hook's doing."""
+        run, journal, name = self._run, self._journal, hook.ctx._name
+        if not (self._stepping or self._breaks(kind, hook, item[0])):
+            return item
+        if not run.may_pause:
+            run.notice("A breakpoint was passed over, because nobody could have resumed the run.")
+            return item
+        run.paused = paused = PausedCall(name, kind.name, hook.ctx, item[0])
+        journal.trace.running = None
+        journal.note("paused", site=hook.site, step=step, label=label)
+        try:
+            self._stepping = False
+            self._stepping = await asyncio.wrap_future(paused._stepping)
+        finally:
+            run.paused = None
+            journal.note("unpaused")
+        if kind.terminal:
+            return item
+        run.check()
+        if type(paused.value) is not type(item[0]):
+            expected = type(item[0]).__name__
+            raise UsageError(f"run.paused.value was replaced with something that is no {expected}.")
+        try:
+            value = kind.apply(paused.value, None)[0]
+        except Misuse as misuse:
+            raise UsageError(f"The change to run.paused.value {misuse}") from None
+        frozen, snapshot = kind.freeze(value)
+        return value, frozen, snapshot, item[3] if snapshot == item[2] else None
+
+    def _breaks(self, kind: Kind, hook: _Hook, value: Any) -> bool:
+        for point in self._run.breakpoints.active:
+            try:
+                matches = point._matches(hook.middleware, hook.ctx._name, kind.name)
+                if matches and point._holds(hook.ctx, value):
+                    return True
+            except Exception as error:
+                self._run.notice(
+                    f"A breakpoint's `when` raised {type(error).__name__} in {kind.name}, "
+                    "which counts as False."
+                )
+        return False
+
+
+def _credit(authorship: Authorship, item: Item, passed: list[Item], call: int) -> list[Item]:
+    """Give each piece of text that leaves a hook its authors."""
+    before = item[1][0]
+    taken = before["delta"] if before["type"] == "TEXT_MESSAGE_CONTENT" else ""
+    texts = [out[0].delta if isinstance(out[0], TextMessageContentEvent) else "" for out in passed]
+    authors = authorship.trace(taken, item[3], "".join(texts), call)
+    credited, start = [], 0
+    for out, text in zip(passed, texts, strict=True):
+        credited.append((*out[:3], authors[start : start + len(text)] or None))
+        start += len(text)
+    return credited

@@ -1,0 +1,126 @@
+"""Agents built elsewhere: models that run their own tools, and may have middleware of their own."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from chat_nb._engine.errors import describe, message_of
+from chat_nb._engine.middleware import hooks_of, name_of
+from chat_nb._engine.model import Output, Request, ToolCall, label_of
+from chat_nb._engine.people import Answer, ask_person, wait_for_answers
+from chat_nb._engine.snapshot import plain
+from chat_nb._engine.source import Source
+from chat_nb._engine.trace import Effect
+
+if TYPE_CHECKING:
+    from chat_nb._engine.plan import Plan
+    from chat_nb._engine.run import Run
+
+
+class ForeignAgent(ABC):
+    """To the engine its whole turn is one model call, with `TOOL_CALL_RESULT` events in it."""
+
+    label: str
+    _recoverable: ClassVar[bool] = False
+    """Whether calling it again with the history so far continues the turn and reruns no tool."""
+    _inert_hooks: ClassVar[Mapping[str, str]] = {
+        "on_before_tool_call": "the agent runs its own tools",
+        "on_after_tool_call": "the agent runs its own tools",
+        "on_tool_phase_complete": "the agent runs its own tools",
+        "on_should_continue": "the agent runs its own loop",
+    }
+    """Hooks that cannot take effect, and why. A middleware that has one is reported."""
+
+    @abstractmethod
+    def _stream(self, request: Request, host: AgentHost) -> AsyncIterator[Output]: ...
+
+
+def inert_hooks(plan: Plan) -> list[str]:
+    """A message for each hook that cannot take effect on this plan's model."""
+    inert = plan.model._inert_hooks if isinstance(plan.model, ForeignAgent) else {}
+    return [
+        f"{name_of(middleware)}.{hook} has no effect on {label_of(plan.model)}: {inert[hook]}."
+        for middleware in plan.middleware
+        for hook in hooks_of(middleware)
+        if hook in inert
+    ]
+
+
+class AgentHost:
+    """What a foreign agent may do to the run that shows it. Tool call ids are the agent's own."""
+
+    def __init__(self, run: Run, source: Source) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._source = source
+        self.run_id = run.journal.header.run_id
+        self.thread_id = run.journal.header.thread_id
+        self.failed_calls: set[str] = set()
+
+    def now(self) -> float:
+        return self._journal.now()
+
+    def notice(self, message: str) -> None:
+        """Tell the user, once per run, in the widget and the log."""
+        self._run.notice(message)
+
+    def tool_failed(self, call_id: str) -> None:
+        """Call this before yielding a result that is a failure."""
+        self.failed_calls.add(self._source.call_ids.get(call_id, call_id))
+
+    def lane(self, name: str, hooks: Mapping[str, str]) -> None:
+        """Give one of the agent's middleware a lane. `hooks` maps each to where it is defined."""
+        self._journal.lane(name, hooks, foreign=True)
+
+    def record(
+        self,
+        lane: str,
+        hook: str,
+        start: float,
+        *,
+        before: Any = None,
+        after: Any = None,
+        error: BaseException | None = None,
+        duration: float | None = None,
+    ) -> None:
+        """Trace a call that has just ended. `after` counts as a change if it differs from `before`.
+
+        Call it on the run's loop. Take `before` with `snapshot.plain` before the hook runs.
+        """
+        journal, trace = self._journal, self._journal.trace
+        if journal.closed:
+            return
+        site = journal.lane(lane, {hook: ""}, foreign=True).sites[hook]
+        index, step, effect = len(trace), trace.steps, Effect.PASSED
+        trace.steps += 1
+        place = {"phase": self._run.phase, "iteration": self._run.iteration}
+        journal.note("step", step=step, hook=hook, label="", **place)
+        journal.raw.inputs.append(before := plain(before))
+        if isinstance(error, Exception):
+            effect, journal.raw.tracebacks[index] = Effect.RAISED, describe(error)["traceback"]
+        elif error:
+            effect = Effect.CANCELLED
+        elif after is not None and (after := plain(after)) != before:
+            effect, journal.raw.outputs[index] = Effect.CHANGED, [after]
+        journal.add_call(
+            start, self.now() - start if duration is None else duration, step, site, effect
+        )
+        if isinstance(error, Exception):
+            summary = f"raised {type(error).__name__}: {message_of(error)}"
+            journal.note("effect", call=index, summary=summary)
+
+    async def ask(
+        self, calls: Sequence[ToolCall], schema: dict[str, Any] | None = None
+    ) -> list[Answer]:
+        """Wait for the person to approve each call or, with a JSON schema, to answer it."""
+        ids = [self._source.call_ids.get(call.id, call.id) for call in calls]
+        for id, call in zip(ids, calls, strict=True):
+            # Show the arguments as they left the middleware, if they have come that way.
+            seen = self._journal.transcript.calls.get(id)
+            args = seen.parsed_args() if seen else None
+            ask_person(
+                self._run, ToolCall(call.name, call.args if args is None else args, id), schema
+            )
+        return await wait_for_answers(self._journal, ids)

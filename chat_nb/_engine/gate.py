@@ -1,0 +1,148 @@
+"""Keeps a journal's events valid AG-UI, whatever the middleware let out."""
+
+import json
+from typing import Any
+
+from ag_ui.core import (
+    BaseEvent,
+    ReasoningMessageStartEvent,
+    RunErrorEvent,
+    RunFinishedCancelledOutcome,
+    RunFinishedEvent,
+    RunFinishedSuccessOutcome,
+    TextMessageStartEvent,
+    ToolCallResultEvent,
+)
+
+from chat_nb._engine.errors import Failure
+from chat_nb._engine.journal import Journal, Mark
+from chat_nb._engine.kinds import is_plain_text
+from chat_nb._engine.notes import ToolState
+from chat_nb._engine.serial import load_entry
+from chat_nb._engine.snapshot import plain, well_formed
+from chat_nb._engine.transcript import CLOSERS, OPEN_INCIDENT, SPANS, Status
+
+_RUN_BOUNDARIES = ("RUN_STARTED", "RUN_FINISHED", "RUN_ERROR")
+_INCIDENT_ENDS = {
+    "finished": {"status": "completed"},
+    "aborted": {"status": "skipped", "reason": "stopped"},
+    "error": {"status": "failed"},
+}
+
+
+def admit(journal: Journal, event: Any, marks: list[Mark] | None = None) -> None:
+    """Append an event, after whatever must be opened first. One that cannot be valid is dropped."""
+    if event.type != "TEXT_MESSAGE_CONTENT":
+        _admit_other(journal, event)
+    elif event.delta:
+        if journal.transcript.text_id != event.message_id:
+            _admit_other(journal, TextMessageStartEvent(message_id=event.message_id))
+        if is_plain_text(event):
+            journal.append_text(well_formed(event.delta), marks)
+            return
+        with journal.lock:
+            if marks:
+                journal.marks[len(journal.entries)] = marks
+            journal.append(_own_copy(event))
+
+
+def _admit_other(journal: Journal, event: Any) -> None:
+    if not _fits(journal, event):
+        return
+    kind = event.type
+    if kind in ("TEXT_MESSAGE_START", "TOOL_CALL_RESULT"):
+        close_spans(journal, "TEXT_MESSAGE_END")
+    elif kind == "REASONING_MESSAGE_CONTENT":
+        _admit_other(journal, ReasoningMessageStartEvent(message_id=event.message_id))
+    journal.append(_own_copy(event))
+
+
+def _fits(journal: Journal, event: Any) -> bool:
+    kind, transcript = event.type.value, journal.transcript
+    if kind == "TOOL_CALL_START":
+        return event.tool_call_id not in transcript.calls
+    if kind == "TOOL_CALL_ARGS":
+        return ("TOOL_CALL_END", event.tool_call_id) in transcript.open
+    if kind == "TOOL_CALL_RESULT":
+        call = transcript.calls.get(event.tool_call_id)
+        return call is not None and call.counts and call.result is None
+    if kind == "SUBAGENT_STARTED":
+        return event.subagent_run_id not in transcript.subagents
+    if kind == "SUBAGENT_ERROR":
+        return ("SUBAGENT_FINISHED", event.subagent_run_id) in transcript.open
+    if kind in SPANS:
+        key, closer = SPANS[kind]
+        return (closer, getattr(event, key)) not in transcript.open
+    if kind in CLOSERS:
+        return (kind, getattr(event, CLOSERS[kind])) in transcript.open
+    return kind not in _RUN_BOUNDARIES
+
+
+def _own_copy(event: BaseEvent) -> BaseEvent:
+    """Plain JSON throughout, and out of the reach of a hook that kept the event."""
+    fields = {**event.__dict__, **(event.model_extra or {})}
+    for key, value in fields.items():
+        fields[key] = well_formed(value) if type(value) is str else plain(value)
+    # One run has one speaker: an agent tool's events are in its own journal.
+    fields.pop("parent_subagent_run_id", None)
+    if not event.type.startswith("SUBAGENT"):
+        fields.pop("subagent_run_id", None)
+    if event.type == "TOOL_CALL_RESULT" and not isinstance(fields["content"], str):
+        fields["content"] = json.dumps(fields["content"], ensure_ascii=False)
+    return type(event).model_validate(fields)
+
+
+def close_spans(journal: Journal, *closers: str) -> None:
+    """Close the open spans with these closing types, or all. Half-made tool calls are void."""
+    for closer, id in reversed(list(journal.transcript.open)):
+        if not closers or closer in closers:
+            if closer == "TOOL_CALL_END":
+                journal.note("void", ids=[id])
+            event = load_entry({"type": closer, CLOSERS[closer]: id})
+            assert isinstance(event, BaseEvent)
+            journal.append(event)
+
+
+def result_event(call_id: str, content: str) -> ToolCallResultEvent:
+    return ToolCallResultEvent(
+        message_id=f"{call_id}-result", tool_call_id=call_id, content=content, role="tool"
+    )
+
+
+def error_content(message: str) -> str:
+    return json.dumps({"error": message}, ensure_ascii=False)
+
+
+def end_call(
+    journal: Journal, id: str, state: ToolState, content: str, abandoned: bool = False
+) -> None:
+    """Give a call its result, past the middleware."""
+    call = journal.transcript.calls[id]
+    duration = 0.0 if call.started is None else journal.now() - call.started
+    journal.note("tool_end", id=id, state=state, duration=duration, abandoned=abandoned)
+    admit(journal, result_event(id, content))
+
+
+def close(
+    journal: Journal, status: Status, reason: str | None, failure: Failure | None = None
+) -> None:
+    """End a journal with its closing event. It is safe to call on a closed one."""
+    with journal.lock:
+        transcript, header = journal.transcript, journal.header
+        if journal.closed:
+            return
+        if transcript.outcome != {"status": status, "reason": reason, "failure": failure}:
+            journal.note("outcome", status=status, reason=reason, failure=failure)
+        if (incident := transcript.incident) and incident["status"] in OPEN_INCIDENT:
+            journal.note("incident", **{**incident, **_INCIDENT_ENDS[status]})
+        close_spans(journal)
+        for call in transcript.unanswered():
+            end_call(journal, call.id, "cancelled", error_content("The call was cancelled."))
+        if failure:
+            journal.append(RunErrorEvent(message=failure["message"], code=failure["type"]))
+        else:
+            aborted = status == "aborted"
+            outcome = RunFinishedCancelledOutcome() if aborted else RunFinishedSuccessOutcome()
+            ids = {"thread_id": header.thread_id, "run_id": header.run_id}
+            journal.append(RunFinishedEvent.model_validate({**ids, "outcome": outcome}))
+    journal.readable()

@@ -1,0 +1,206 @@
+"""One call of the model: read its stream, pass each event through the hooks, and close it."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+from ag_ui.core import BaseEvent, RunFinishedEvent, TextMessageContentEvent, ToolCallEndEvent
+
+from chat_nb._engine import gate, kinds
+from chat_nb._engine.errors import ModelError, UsageError, message_of
+from chat_nb._engine.foreign import AgentHost, ForeignAgent
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.model import Request, Usage
+from chat_nb._engine.raw import Take
+from chat_nb._engine.source import Source
+
+if TYPE_CHECKING:
+    from chat_nb._engine.run import Run
+
+TIME_SLICE = 0.005
+"""A model that never waits must still leave the loop to other runs this often."""
+
+
+def abandon_attempt(journal: Journal, error: str, chunks: int = 0) -> None:
+    """End a model call that broke off. Its text stays open, and its tool calls never run."""
+    gate.close_spans(journal, "TOOL_CALL_END", "REASONING_MESSAGE_END", "REASONING_END")
+    if ids := [call.id for call in journal.transcript.unanswered() if call.started is None]:
+        journal.note("void", ids=ids)
+    journal.note("model_end", ok=False, chunks=chunks, error=error)
+
+
+class _SourceFailed(Exception):
+    """The model failed, as opposed to a hook. Only the first may be tried again."""
+
+
+class ModelCall:
+    def __init__(self, run: Run, request: Request) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._request = request
+        self._take = Take()
+        self._usage: Usage | None = None
+        self._chunks = 0
+        self._silent_since = math.inf
+        transcript = self._journal.transcript
+        calls = (getattr(message, "tool_calls", None) or () for message in request.messages)
+        taken = {call.id for group in calls for call in group} | transcript.calls.keys()
+        self._source = Source(transcript.replies[-1].id, taken)
+        foreign = isinstance(run.plan.model, ForeignAgent)
+        self._host = AgentHost(run, self._source) if foreign else None
+
+    async def make(self) -> Exception | None:
+        """Returns the model's failure, if any. A hook's failure is raised."""
+        run, journal = self._run, self._journal
+        run.phase = "model_stream"
+        journal.raw.takes.append(self._take)
+        journal.note("model_start", call=journal.transcript.model_calls, iteration=run.iteration)
+        try:
+            await self._read_and_close(self._open())
+        except _SourceFailed as failed:
+            run.check()  # an exception that the stop caused is still an abort
+            error: Exception = failed.args[0]
+            self._take.error = message_of(error)
+            abandon_attempt(journal, message_of(error), self._chunks)
+            return error
+        self._close_what_hooks_left_open()
+        journal.note("model_end", ok=True, chunks=self._chunks)
+        await self._report_usage()
+        return None
+
+    def _open(self) -> AsyncIterator[Any]:
+        model = self._run.plan.model
+        if isinstance(model, ForeignAgent):
+            assert self._host
+            return model._stream(self._request, self._host)
+        stream: Any = model(self._request)
+        if not hasattr(stream, "__aiter__"):
+            if inspect.iscoroutine(stream):
+                stream.close()
+            raise UsageError(
+                f"The model {self._journal.header.model} is not an async generator. "
+                "Write it with `async def`, and `yield` its text."
+            )
+        iterator: AsyncIterator[Any] = aiter(stream)
+        return iterator
+
+    async def _read_and_close(self, stream: AsyncIterator[Any]) -> None:
+        try:
+            async with asyncio.timeout(None) as watchdog:
+                self._watch(watchdog)
+                await self._read(stream)
+        except _SourceFailed:
+            raise
+        except Exception as error:
+            if watchdog.expired():
+                silence = f"The model was silent for {self._run.keeper.stall_timeout:g} s."
+                raise _SourceFailed(ModelError(silence, "stalled")) from None
+            self._run.fail(error)  # now, so that a stream that will not close is given up on
+            raise
+        finally:
+            self._timer.cancel()
+            if hasattr(stream, "aclose"):
+                await stream.aclose()
+
+    def _watch(self, watchdog: asyncio.Timeout) -> None:
+        """Expire `watchdog` once the model has been silent for too long."""
+        loop, transcript = asyncio.get_running_loop(), self._journal.transcript
+        limit, silence = self._run.keeper.stall_timeout, self._journal.now() - self._silent_since
+        if self._host and (transcript.pending or transcript.unanswered()):
+            # A foreign agent is silent while its tools run, or while it waits for a person.
+            self._silent_since, silence = max(self._silent_since, self._journal.now()), 0
+        if silence >= limit:
+            watchdog.reschedule(loop.time())
+        else:
+            self._timer = loop.call_later(min(limit - max(silence, 0), 3600), self._watch, watchdog)
+
+    async def _read(self, stream: AsyncIterator[Any]) -> None:
+        run, source, now, record = self._run, self._source, self._journal.now, self._take.outputs
+        slice_began = now()
+        while True:
+            run.check()
+            self._silent_since = began = now()
+            if began - slice_began > TIME_SLICE:
+                await asyncio.sleep(0)
+                slice_began = now()
+                continue
+            try:
+                output = await anext(stream)
+                if source.in_text and type(output) is str and output:
+                    events: Any = (
+                        TextMessageContentEvent(message_id=source.message_id, delta=output),
+                    )
+                    record.append(output)
+                else:
+                    events = self._unpack(output)
+            except StopAsyncIteration:
+                break
+            except Exception as error:
+                raise _SourceFailed(error) from error
+            self._silent_since = math.inf
+            for event in events:
+                self._chunks += 1
+                await (self._emit_foreign(event) if self._host else run.emit(event))
+            if self._host and self._usage:
+                await self._report_usage()
+        await self._finish()
+
+    def _unpack(self, output: Any) -> list[BaseEvent]:
+        if not self._take.outputs:
+            self._journal.note("model_first")
+        if isinstance(output, RunFinishedEvent):
+            for used in output.usage or ():
+                self._count(Usage(used.input_tokens or 0, used.output_tokens or 0))
+        if isinstance(output, Usage):
+            self._count(output)
+            return []
+        events = self._source.events(output)
+        self._take.outputs += [event.model_copy(deep=True) for event in events]
+        return events
+
+    def _count(self, usage: Usage) -> None:
+        self._take.outputs.append(usage)
+        self._journal.note("usage", **vars(usage))
+        self._usage = self._usage + usage if self._usage else usage
+
+    async def _finish(self) -> None:
+        self._silent_since = math.inf
+        try:
+            events = self._source.end()
+        except ModelError as error:
+            raise _SourceFailed(error) from error
+        self._take.complete = True
+        for event in events:
+            await (self._emit_foreign(event) if self._host else self._run.emit(event))
+
+    async def _emit_foreign(self, event: Any) -> None:
+        """The agent runs its own tools, so their events are all that tells when they ran."""
+        assert self._host
+        journal, id = self._journal, getattr(event, "tool_call_id", "")
+        call = journal.transcript.calls.get(id)
+        if event.type == "TOOL_CALL_RESULT" and call and call.started is not None:
+            state = "failed" if id in self._host.failed_calls else "ok"
+            duration = journal.now() - call.started
+            journal.note("tool_end", id=id, state=state, duration=duration, abandoned=False)
+        elif event.type == "TOOL_CALL_END" and call:
+            journal.note("tool_start", id=id)
+        await self._run.emit(event)
+
+    def _close_what_hooks_left_open(self) -> None:
+        """The model finished these calls, so a hook that dropped their end does not void them."""
+        self._run.check()
+        for closer, id in list(self._journal.transcript.open):
+            if closer == "TOOL_CALL_END":
+                gate.admit(self._journal, ToolCallEndEvent(tool_call_id=id))
+        gate.close_spans(
+            self._journal, "TEXT_MESSAGE_END", "REASONING_MESSAGE_END", "REASONING_END"
+        )
+
+    async def _report_usage(self) -> None:
+        usage, self._usage = self._usage, None
+        if usage:
+            await self._run.dispatch(kinds.USAGE, usage, f"{usage.total_tokens} tokens")

@@ -1,0 +1,164 @@
+"""Reruns what a model and its tools gave through other middleware. Neither is called."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from chat_nb._engine.errors import ModelError
+from chat_nb._engine.foreign import AgentHost, ForeignAgent
+from chat_nb._engine.journal import Header, Journal
+from chat_nb._engine.model import Output, Request, ToolCall, Usage
+from chat_nb._engine.notes import Note
+from chat_nb._engine.people import Answer, answer_to, respond
+from chat_nb._engine.plan import Keeper, Plan
+from chat_nb._engine.raw import Raw, Take
+from chat_nb._engine.run import Run
+from chat_nb._engine.snapshot import plain
+from chat_nb._engine.tools import Tool, ToolFailure
+from chat_nb._engine.transcript import Plain
+
+
+def replay(
+    original: Journal,
+    middleware: Sequence[object],
+    plan: Plan | None = None,
+    earlier: Callable[[], list[Plain]] = list,
+) -> Run:
+    """A run that is ready to start. Without the original's `plan`, its tools are made up."""
+    old = original.header
+    header = Header(old.thread_id, old.model, old.prompt, old.chat, old.scripted)
+    journal = Journal.begin(replace(header, replays=old.run_id))
+    tape = _Tape(original)
+    plan = plan or Plan(tape.play, tools=_stand_in_tools(original), max_iterations=2**31)
+    model = _TapedAgent(tape) if tape.has_own_tools else tape.play
+    run = tape.run = Run(journal, replace(plan, model=model, middleware=middleware), earlier, tape)
+    run.stand_in = tape.result
+    if not tape.is_raw:
+        journal.note("notice", message=_NOT_RAW)
+    journal.watch(tape.answer_as_before)
+    return run
+
+
+_NOT_RAW = (
+    "The model's raw output was not kept, so this replays what left the original middleware. "
+    "An export with raw=True keeps it."
+)
+
+
+class _Tape(Keeper):
+    run: Run
+
+    def __init__(self, original: Journal) -> None:
+        self._original = original
+        self.is_raw = len(original.raw.takes) == original.transcript.model_calls
+        self._raw = original.raw if self.is_raw else _from_events(original)
+        self._takes = list(self._raw.takes)
+        self._played = 0
+        outputs = (output for take in self._takes for output in take.outputs)
+        self.has_own_tools = any(getattr(o, "type", None) == "TOOL_CALL_RESULT" for o in outputs)
+
+    async def play(self, request: Request) -> AsyncIterator[Output]:
+        index, self._played = self._played, self._played + 1
+        if index >= len(self._takes):
+            await self._run_out(f"The replay asked for model call {index + 1}")
+        self._compare_requests(index)
+        take = self._takes[index]
+        for output in take.outputs:
+            yield output
+        if take.error:
+            raise ModelError(take.error)
+        if not take.complete:
+            await self._run_out(f"The replay asked for the rest of model call {index + 1}")
+
+    def _compare_requests(self, index: int) -> None:
+        def content(request: Plain) -> Any:
+            messages = [(m["role"], m.get("content")) for m in request["messages"]]
+            return request["system"], messages, [t["name"] for t in request["tools"]]
+
+        then, now = self._raw.requests.get(index), self.run.journal.raw.requests[index]
+        if then and content(then) != content(now):
+            self.run.notice(
+                f"The request for model call {index + 1} differs from the recorded one. "
+                "The output that follows answered the recorded request."
+            )
+
+    async def _run_out(self, what: str) -> None:
+        self.run.notice(f"{what}, which was not recorded.")
+        self.run.request_stop("end of recording")
+        self.run.unwinding = False
+        await asyncio.Event().wait()  # until teardown cancels it
+
+    async def retry(self, run: Run, error: Exception) -> None:
+        if self._played >= len(self._takes):
+            raise error
+
+    async def result(self, call: ToolCall) -> Any:
+        recorded = self._raw.results.get(call.id)
+        if not recorded and self._played == len(self._takes) and self._original.status == "aborted":
+            await self._run_out(f"The replay asked for the result of {call.name}")
+        if not recorded or recorded["args"] != plain(call.args):
+            which = "with these arguments " if recorded else ""
+            message = f"The replay called {call.name}, whose result {which}was not recorded."
+            self.run.notice(message)
+            raise ToolFailure({"error": message})
+        if "error" in recorded:
+            raise ToolFailure({"error": recorded["error"]})
+        return plain(recorded["result"])
+
+    def answer_as_before(self) -> None:
+        """Nobody is asked twice. Where nobody answered, `result` finds nothing recorded."""
+        journal = self.run.journal
+        for id in list(journal.transcript.pending):
+            if id in journal.transcript.pending:
+                respond(journal, id, answer_to(self._original, id) or Answer(True))
+
+
+class _TapedAgent(ForeignAgent):
+    label = "replay"
+
+    def __init__(self, tape: _Tape) -> None:
+        self._tape = tape
+
+    def _stream(self, request: Request, host: AgentHost) -> AsyncIterator[Output]:
+        return self._tape.play(request)
+
+
+def _from_events(journal: Journal) -> Raw:
+    """The best recording that a journal gives once its raw one is gone."""
+    raw, take = Raw(), None
+    for entry in journal.entries[: journal.readable()[0]]:
+        if not isinstance(entry, Note):
+            if take:
+                take.outputs.append(entry)
+        elif entry.kind == "model_start":
+            raw.takes.append(take := Take())
+        elif take and entry.kind == "usage":
+            take.outputs.append(Usage(**entry.data))
+        elif take and entry.kind == "model_end":
+            take.complete, take.error, take = entry.data["ok"], entry.data.get("error"), None
+    for call in journal.transcript.calls.values():
+        if call.result is not None and call.state != "cancelled":
+            value: Any = call.result
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value) if value.startswith(("{", "[")) else value
+            failed = call.state not in ("ok", "skipped") and isinstance(value, dict)
+            given = {"error": str(value.get("error"))} if failed else {"result": value}
+            raw.results[call.id] = {"args": call.parsed_args(), **given}
+    return raw
+
+
+def _stand_in_tools(journal: Journal) -> list[Tool]:
+    def stand_in(**arguments: Any) -> None:
+        """Recorded."""
+
+    tools: dict[str, Tool] = {}
+    for call in journal.transcript.calls.values():
+        tool = tools.setdefault(call.name, Tool(stand_in))
+        tool.name = call.name
+        tool.needs_approval = tool.needs_approval or call.state == "denied"
+    return list(tools.values())

@@ -1,0 +1,243 @@
+"""The tool calls of one model reply: approvals, hooks, the tools themselves, and their results."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from chat_nb._engine import gate, kinds
+from chat_nb._engine.errors import message_of
+from chat_nb._engine.model import Decision, ToolCall
+from chat_nb._engine.notes import ToolState
+from chat_nb._engine.people import Answer, answer_to, ask_person, wait_for_answers
+from chat_nb._engine.snapshot import plain, well_formed
+from chat_nb._engine.tools import Tool, ToolFailure, ToolOutcome
+from chat_nb._engine.transcript import CallState
+
+if TYPE_CHECKING:
+    from chat_nb._engine.run import Run
+
+INTERRUPTED = (
+    "The call was interrupted before it gave a result, and was not run again. "
+    "It may or may not have taken effect."
+)
+_WITHHELD: tuple[ToolState, str] = (
+    "cancelled",
+    gate.error_content("The tool ran, but the run was cancelled before its result was checked."),
+)
+_LABEL_LENGTH = 80
+
+
+def _label(call: ToolCall) -> str:
+    args = ", ".join(f"{key}={json.dumps(v, ensure_ascii=False)}" for key, v in call.args.items())
+    return f"{call.name}({args if len(args) <= _LABEL_LENGTH else args[:_LABEL_LENGTH] + '…'})"
+
+
+def _denial(answer: Answer) -> str:
+    return "The user denied this call" + (f": {answer.reason}" if answer.reason else ".")
+
+
+def _content(result: Any) -> str:
+    if isinstance(result, str):
+        return well_formed(result)
+    try:
+        return to_json(result, fallback=str, inf_nan_mode="strings").decode()
+    except ValueError:  # a cycle, or bytes that are not text
+        return well_formed(json.dumps(plain(result), ensure_ascii=False))
+
+
+class ToolPhase:
+    """Tools run in tasks of their own. Their hooks run here, one at a time."""
+
+    def __init__(self, run: Run, tools: Sequence[Tool], calls: list[CallState]) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._tools = {tool.name: tool for tool in tools}
+        self._calls = calls
+        self._outcomes: dict[str, ToolOutcome] = {}
+        self._details: dict[str, dict[str, Any]] = {}
+        self._labels: dict[str, str] = {}
+        self._ready: list[tuple[Tool | None, ToolCall]] = []
+        self._hook_error: Exception | None = None
+
+    async def complete(self) -> None:
+        run = self._run
+        run.phase = "before_tools"
+        await run.pace()
+        await self._get_approvals()
+        for state in self._calls:
+            # As in TanStack AI, calls that were already cleared still run if a later hook raises.
+            try:
+                await self._prepare(state)
+            except Exception as error:
+                self._hook_error = error
+            if run.plan.sequential:
+                await self._run_ready()
+                await run.pace()
+            if self._hook_error:
+                break
+        await self._run_ready()
+        if self._hook_error:
+            raise self._hook_error
+        run.phase = "after_tools"
+        await run.pace()
+        outcomes = [self._outcomes[state.id] for state in self._calls]
+        await run.dispatch(kinds.TOOLS_COMPLETE, outcomes, f"{len(outcomes)} done")
+
+    async def _get_approvals(self) -> None:
+        """No call of the batch runs until the person has decided on all of them."""
+        transcript, ids = self._journal.transcript, []
+        for state in self._calls:
+            tool, args = self._tools.get(state.name), state.parsed_args()
+            if state.started is not None or state.id in transcript.answers or args is None:
+                continue
+            # A call that an earlier process put to the person stays put, whatever the tool is now.
+            if state.id in transcript.pending or (
+                tool and tool.needs_approval and not _misfit(tool, args)
+            ):
+                self._run.check()
+                ask_person(self._run, ToolCall(state.name, args, state.id))
+                ids.append(state.id)
+        await wait_for_answers(self._journal, ids)
+
+    async def _prepare(self, state: CallState) -> None:
+        """Settle a call that will not run, or queue it."""
+        self._run.check()
+        tool, args = self._tools.get(state.name), state.parsed_args()
+        call = ToolCall(state.name, args or {}, state.id)
+        self._labels[call.id] = _label(call)
+        answer = answer_to(self._journal, call.id)
+        if state.started is not None:
+            await self._pick_up(call)
+        elif answer and not answer.approved:
+            await self._refuse(call, "denied", _denial(answer))
+        elif tool is None:
+            names = ", ".join(self._tools) or "none"
+            await self._refuse(call, "failed", f"Unknown tool {call.name}. The tools are: {names}.")
+        elif args is None:
+            error = f"The arguments for {call.name} are not a JSON object: {state.arguments[:500]}"
+            await self._refuse(call, "failed", error)
+        elif tool.needs_approval and not answer:
+            await self._refuse(call, "failed", _misfit(tool, args) or "The call was not approved.")
+        else:
+            await self._clear(tool, call)
+
+    async def _pick_up(self, call: ToolCall) -> None:
+        """An earlier process started this call. It is never run a second time."""
+        if call.id in self._journal.transcript.questions:
+            self._ready.append((None, call))
+        elif adopter := self._run.keeper.adopt(self._run, call.id):
+            self._ready.append((adopter, call))
+        else:
+            await self._refuse(call, "interrupted", INTERRUPTED)
+
+    async def _clear(self, tool: Tool, call: ToolCall) -> None:
+        passed = await self._run.dispatch(kinds.BEFORE_TOOL, call, self._labels[call.id])
+        self._run.check()
+        decision = passed[0][0]
+        if isinstance(decision, Decision) and decision.skips:
+            await self._conclude(ToolOutcome(call, True, decision.value), "skipped")
+            return
+        args = decision.value if isinstance(decision, Decision) else decision.args
+        call = ToolCall(call.name, args, call.id)
+        if misfit := _misfit(tool, call.args):
+            await self._conclude(ToolOutcome(call, False, error=misfit))
+        else:
+            self._ready.append((tool, call))
+
+    async def _run_ready(self) -> None:
+        run, ready, self._ready = self._run, self._ready, []
+        finished: asyncio.Queue[ToolOutcome] = asyncio.Queue()
+        for _, call in ready:
+            run.check()
+            if self._journal.transcript.calls[call.id].started is None:
+                self._journal.note("tool_start", id=call.id)
+        run.commit()  # a restart must know of every call that may have begun
+        for tool, call in ready:
+            ends_itself = tool is not None and tool._ends_itself
+            run.spawn(self._execute(tool, call, finished), f"The tool {call.name}", ends_itself)
+        for _ in ready:
+            try:
+                await self._conclude(await finished.get())
+            except Exception as error:
+                self._hook_error = self._hook_error or error
+
+    async def _execute(
+        self, tool: Tool | None, call: ToolCall, finished: asyncio.Queue[ToolOutcome]
+    ) -> None:
+        run, began = self._run, self._journal.now()
+        record = {"args": plain(call.args)}
+        if run.stopping:
+            return
+        try:
+            outcome = ToolOutcome(call, True, await self._result_of(tool, call))
+        except BaseException as error:  # SystemExit too, which would take the loop down
+            if run.stopping:
+                return
+            outcome = ToolOutcome(call, False, error=message_of(error))
+            if isinstance(error, ToolFailure):
+                self._details[call.id] = error.details
+        if run.stopping:
+            return
+        outcome.duration = self._journal.now() - began
+        given = {"result": plain(outcome.result)} if outcome.ok else {"error": outcome.error}
+        self._journal.raw.results[call.id] = {**record, **given}
+        checked_by_hooks = run.dispatch.has(kinds.AFTER_TOOL) or run.dispatch.has(kinds.CHUNK)
+        run.fallbacks[call.id] = _WITHHELD if checked_by_hooks else self._wording(outcome)
+        finished.put_nowait(outcome)
+
+    async def _result_of(self, tool: Tool | None, call: ToolCall) -> Any:
+        if self._run.stand_in:
+            return await self._run.stand_in(call)
+        if tool and not tool.client:
+            return await tool._invoke(self._run, call)
+        if tool:
+            # The person sees the arguments that are in the history, not what a hook added.
+            shown = self._journal.transcript.calls[call.id].parsed_args()
+            ask_person(self._run, ToolCall(call.name, shown, call.id), tool._answer_schema)
+        (answer,) = await wait_for_answers(self._journal, [call.id])
+        if not answer.approved:
+            raise ToolFailure({"error": _denial(answer)})
+        return answer.value
+
+    def _wording(self, outcome: ToolOutcome, state: ToolState = "ok") -> tuple[ToolState, str]:
+        if outcome.ok:
+            return state, _content(outcome.result)
+        return "failed", _content(
+            {**self._details.get(outcome.call.id, {}), "error": outcome.error}
+        )
+
+    async def _conclude(self, outcome: ToolOutcome, state: ToolState = "ok") -> None:
+        call = outcome.call
+        outcome = (await self._run.dispatch(kinds.AFTER_TOOL, outcome, self._labels[call.id]))[0][0]
+        outcome.call = call
+        await self._publish(outcome, *self._wording(outcome, state))
+
+    async def _refuse(self, call: ToolCall, state: ToolState, error: str) -> None:
+        await self._publish(ToolOutcome(call, False, error=error), state, gate.error_content(error))
+
+    async def _publish(self, outcome: ToolOutcome, state: ToolState, content: str) -> None:
+        run, journal, id = self._run, self._journal, outcome.call.id
+        self._outcomes[id] = outcome
+        if run.stopping:
+            run.fallbacks[id] = (state, content)  # it has passed every on_after_tool_call
+        run.check()
+        chunks = await run.dispatch(kinds.CHUNK, gate.result_event(id, content))
+        run.check()
+        journal.note("tool_end", id=id, state=state, duration=outcome.duration, abandoned=False)
+        run.deliver(chunks)
+        # Providers refuse a call without a result, so one that a hook dropped is replaced.
+        gate.admit(journal, gate.result_event(id, gate.error_content("The result was withheld.")))
+        run.commit()
+
+
+def _misfit(tool: Tool, args: Any) -> str | None:
+    try:
+        tool._bind(args)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,54 @@
+"""The progress counter. It is read off the journal, so it is durable and replay cannot move it."""
+
+import math
+
+from chat_nb._engine.journal import Entry, Journal
+from chat_nb._engine.notes import Note
+
+DELTA_INTERVAL = 5
+
+_MILESTONES = {"TEXT_MESSAGE_START", "REASONING_MESSAGE_START", "TOOL_CALL_END", "TOOL_CALL_RESULT"}
+_DELTAS = {"TEXT_MESSAGE_CONTENT", "REASONING_MESSAGE_CONTENT", "TOOL_CALL_ARGS"}
+
+
+class Progress:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._position = 0
+        self._own = 0
+        self._last_delta = -math.inf
+        self._hollow: set[str] = set()
+        self._children: dict[str, Progress] = {}
+        self._below = 0
+        self.moved_at = 0.0
+        """When it last moved, on the journal's clock."""
+
+    def read(self) -> int:
+        journal = self._journal
+        stop = journal.readable()[0]
+        for index in range(self._position, stop):
+            if self._moves(journal.entries[index], journal.times[index]):
+                self._own += 1
+                self.moved_at = journal.times[index]
+        self._position = stop
+        for id, child in list(journal.children.items()):
+            if id not in self._children:
+                self._children[id] = Progress(child)
+        below = sum(child.read() for child in self._children.values())
+        if below > self._below and not journal.closed:
+            self.moved_at = journal.now()
+        self._below = below
+        return self._own + below
+
+    def _moves(self, entry: Entry, at: float) -> bool:
+        if isinstance(entry, Note):
+            if entry.kind == "incident":
+                self._last_delta = -math.inf  # the first delta after a wake counts
+            elif entry.kind == "void":
+                self._hollow.update(entry.data["ids"])
+            return False
+        if isinstance(entry, str) or entry.type in _DELTAS:
+            due = at - self._last_delta >= DELTA_INTERVAL
+            self._last_delta = at if due else self._last_delta
+            return due
+        return entry.type in _MILESTONES and getattr(entry, "tool_call_id", 0) not in self._hollow

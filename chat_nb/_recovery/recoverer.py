@@ -1,0 +1,190 @@
+"""Looks after one run: opens incidents, asks the budget, backs off, and gives up."""
+
+import asyncio
+import inspect
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from chat_nb._engine.errors import ChatError, ModelError, message_of
+from chat_nb._engine.foreign import ForeignAgent
+from chat_nb._engine.journal import Journal, new_id
+from chat_nb._engine.plan import Keeper
+from chat_nb._engine.run import Run
+from chat_nb._engine.transcript import OPEN_INCIDENT
+from chat_nb._recovery.budget import Ruling, Trigger, backoff, decide
+from chat_nb._recovery.incident import CAUSES, PARKED, Incident, from_note, record
+from chat_nb._recovery.progress import Progress
+from chat_nb._recovery.settings import Recovery
+
+log = logging.getLogger("chat_nb")
+
+_LIMITS = ("no_progress_timeout", "max_attempts", "max_recovery_work")
+
+
+def fault_of(error: Exception) -> str | None:
+    """What went wrong, if trying again may help."""
+    if isinstance(error, ModelError):
+        return error.fault
+    if isinstance(error, ConnectionRefusedError):
+        return "unreachable"
+    if isinstance(error, ConnectionError | TimeoutError):
+        return "dropped"
+    status = getattr(error, "status_code", None)  # as the providers' SDKs and httpx name it
+    if isinstance(status, int) and (status == 429 or status >= 500):
+        return "rate_limited" if status == 429 else "server_error"
+    return None
+
+
+def can_continue(model: object) -> bool:
+    return not isinstance(model, ForeignAgent) or model._recoverable
+
+
+async def seal_of(settings: Recovery, ruling: Ruling, incident: Incident) -> str | None:
+    """The ruling's reason to give up, or else the user's."""
+    predicate = settings.should_keep_recovering
+    if ruling.consult and predicate and await _call(predicate, incident) is False:
+        return "recovery_aborted"
+    return ruling.sealed
+
+
+async def _call(callback: Callable[[Incident], Any], incident: Incident) -> Any:
+    try:
+        result = callback(incident)
+        return await result if inspect.isawaitable(result) else result
+    except Exception as error:
+        log.warning("A Recovery callback raised %s: %s", type(error).__name__, message_of(error))
+        return None
+
+
+class Recoverer(Keeper):
+    def __init__(self, journal: Journal, settings: Recovery | None) -> None:
+        self.settings = settings
+        self.stall_timeout = settings.stall_timeout if settings else math.inf
+        self._journal = journal
+        self._progress = Progress(journal)
+        self._woken: tuple[Ruling, Incident] | None = None
+        self._failures = 0
+
+    def _current(self) -> Incident | None:
+        """The incident that a new wake belongs to. One parked for a person ends with the answer."""
+        transcript = self._journal.transcript
+        note = transcript.incident
+        still_parked = note and note["reason"] == PARKED and transcript.pending
+        return (
+            from_note(note) if note and (note["status"] in OPEN_INCIDENT or still_parked) else None
+        )
+
+    def detect(self, cause: str, error: Exception | None = None) -> tuple[Ruling, Incident] | None:
+        """Ask the budget, and store what it says before anything is tried."""
+        journal, settings, current = self._journal, self.settings, self._current()
+        if settings is None:
+            return None
+        trigger: Trigger = "stall" if error else "crash"
+        budget, progress = current._budget if current else None, self._progress.read()
+        ruling = decide(settings, budget, journal.now(), progress, bool(journal.pending()), trigger)
+        if current and ruling.opened:
+            record(journal, replace(current, status="completed"))
+        self._failures = self._failures + 1 if budget and progress <= budget.high else 1
+        incident = self._describe(None if ruling.opened else current, ruling, cause, error)
+        if journal.transcript.pending:
+            incident = replace(incident, status="skipped", reason=PARKED)
+        record(journal, incident)
+        return ruling, incident
+
+    def _describe(
+        self, earlier: Incident | None, ruling: Ruling, cause: str, error: Exception | None
+    ) -> Incident:
+        header, transcript = self._journal.header, self._journal.transcript
+        calls = [call for call in transcript.calls.values() if call.counts]
+        cut_short = [
+            call
+            for call in calls
+            if call.state == "interrupted"
+            or (call.started is not None and call.result is None and not self._goes_on(call.id))
+        ]
+        limits = {name: getattr(self.settings, name) for name in _LIMITS}
+        return Incident(
+            id=earlier.id if earlier else new_id(),
+            run_id=header.run_id,
+            thread_id=header.thread_id,
+            cause=cause,
+            kind="continue" if transcript.messages() else "retry",
+            status="detected",
+            started=earlier.started if earlier else time.time(),
+            error=message_of(error) if error else None,
+            kept_characters=len(transcript.text),
+            kept_results=sum(c.result is not None and c.state != "interrupted" for c in calls),
+            repaired_calls=len(cut_short),
+            _budget=ruling.budget,
+            _limits={name: None if n == math.inf else n for name, n in limits.items()},
+        )
+
+    def _goes_on(self, call_id: str) -> bool:
+        transcript = self._journal.transcript
+        rows = transcript.rows.values()
+        return call_id in transcript.questions or any(row["call"] == call_id for row in rows)
+
+    def reopened(self, cause: str) -> None:
+        """The journal was found open. Count that now, in case a hook ends this process too."""
+        self._woken = self.detect(cause)
+
+    async def wake(self, run: Run) -> None:
+        if self._woken:
+            await self._give_up_if_sealed(run, *self._woken, None)
+        if (incident := self._current()) and incident.status != "skipped":
+            record(self._journal, replace(incident, status="attempting"))
+        run.commit()
+
+    async def retry(self, run: Run, error: Exception) -> None:
+        fault, transcript = fault_of(error), self._journal.transcript
+        # A server that never answered is most likely a wrong address, so say so at once.
+        had_contact = bool(transcript.incidents or self._progress.read())
+        if not (fault and can_continue(run.plan.model) and (had_contact or fault != "unreachable")):
+            raise error
+        if not (self.settings and (woken := self.detect(fault, error))):
+            raise error
+        await self._give_up_if_sealed(run, *woken, error)
+        if not self.settings.auto:
+            run.notice(f"{CAUSES[fault]}. Press Resume, or call chat.resume().")
+            run.request_stop(fault, explicit=False, detach="Recovery(auto=False)")
+            run.check()
+        wait = backoff(self._failures, getattr(error, "retry_after", None))
+        incident = replace(woken[1], status="scheduled", _next_attempt=self._journal.now() + wait)
+        record(self._journal, incident)
+        await asyncio.sleep(wait)
+        record(self._journal, replace(incident, status="attempting", _next_attempt=None))
+        run.commit()
+
+    async def _give_up_if_sealed(
+        self, run: Run, ruling: Ruling, incident: Incident, error: Exception | None
+    ) -> None:
+        assert self.settings
+        if not (reason := await seal_of(self.settings, ruling, incident)):
+            return
+        run.check()
+        # The retry that the ruling counted will not be made.
+        stalls = ruling.budget.stalls - bool(error and not ruling.sealed)
+        budget = replace(ruling.budget, stalls=stalls)
+        incident = replace(incident, status="exhausted", reason=reason, _budget=budget)
+        record(self._journal, incident)
+        if self.settings.on_exhausted:
+            await _call(self.settings.on_exhausted, incident)
+        message = gave_up(incident)
+        run.fail(error or ChatError(message), reason, message)
+        run.check()
+
+    def park(self, run: Run) -> None:
+        if (incident := self._current()) and incident.status != "skipped":
+            record(self._journal, replace(incident, status="skipped", reason=PARKED))
+
+
+def gave_up(incident: Incident) -> str:
+    detail = f" ({incident.error})" if incident.error else ""
+    return (
+        f"{CAUSES[incident.cause]}{detail}, and recovery gave up ({incident.reason}). "
+        f"{incident.explanation} The partial answer is kept: chat.resume() continues it."
+    )

@@ -1,0 +1,183 @@
+"""`Run`: the handle that callers get. It reads a journal, and passes commands to the desk."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+from functools import partial
+from typing import Any, Self
+
+from ag_ui.core import BaseEvent
+
+from chat_nb._desk import Desk, held_up
+from chat_nb._engine.breakpoints import PausedCall
+from chat_nb._engine.detail import HookCall, hook_calls
+from chat_nb._engine.errors import ChatError
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.model import Usage
+from chat_nb._engine.people import PendingCall
+from chat_nb._subagents.rows import Row, row_of
+
+
+class Run:
+    """One answer, from its prompt to its terminal hook."""
+
+    def __init__(self, desk: Desk, journal: Journal) -> None:
+        self._desk = desk
+        self._journal = journal
+
+    @property
+    def id(self) -> str:
+        return self._journal.header.run_id
+
+    @property
+    def prompt(self) -> str | None:
+        """None for a run that continues an earlier answer."""
+        return self._journal.header.prompt
+
+    @property
+    def status(self) -> str:
+        """`running`, `waiting`, `paused`, `recovering` or `detached`; once teardown is over,
+        `finished`, `aborted` or `error`."""
+        journal, run = self._journal, self._journal.live
+        status = journal.status
+        if status == "paused" and not self.paused and run:
+            return "running"
+        if status == "running" and journal.transcript.queued and held_up(journal):
+            return "waiting"
+        return status
+
+    @property
+    def text(self) -> str:
+        """All the text of this run so far, as it left the last middleware."""
+        return self._journal.text()
+
+    @property
+    def reason(self) -> str | None:
+        """Why it was stopped, given up on, or finished early."""
+        return self._journal.transcript.reason
+
+    @property
+    def error(self) -> BaseException | None:
+        driver, failure = self._journal.driver, self._journal.transcript.failure
+        if driver and driver.ending and driver.ending.error:
+            return driver.ending.error
+        return ChatError(failure["message"]) if failure else None
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens that were reported, agent tools included. None if none were."""
+        return self._journal.usage()
+
+    @property
+    def events(self) -> list[BaseEvent]:
+        return list(self._journal.events())
+
+    @property
+    def hooks(self) -> list[HookCall]:
+        return hook_calls(self._journal)
+
+    @property
+    def pending(self) -> list[PendingCall]:
+        """The calls that wait for a person, agent tools' included."""
+        waiting = self._journal.pending()
+        for journal, _ in waiting:
+            journal.readable()
+        respond = self._desk.family.respond
+        return [
+            PendingCall(**call, _respond=partial(respond, journal, call["id"]))
+            for journal, call in waiting
+        ]
+
+    @property
+    def paused(self) -> PausedCall | None:
+        paused = self._journal.live.paused if self._journal.live else None
+        return paused if paused and not paused._stepping.done() else None
+
+    @property
+    def children(self) -> list[ChildRun]:
+        """The runs of its agent tools, oldest first."""
+        journals = list(self._journal.children.values())
+        return [ChildRun(self._desk, child, self._journal) for child in journals]
+
+    @property
+    def widget(self) -> Any:
+        """The widget, for an ipywidgets container. Its `status` trait can be observed."""
+        return self._desk.host.run_widget(self._journal)
+
+    def stop(self, reason: str = "user") -> None:
+        """From any thread. Returns once teardown is over. On the run's own loop it only asks."""
+        self._desk.stop_and_wait(self._journal, str(reason))
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Return the run when it has ended or the time is up. Raises `ChatError` if it failed.
+
+        With no timeout, it also returns when the run needs a person and nobody can answer.
+        """
+        self._desk.wait(self._journal, timeout)
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._desk.join(self._journal).__await__()
+        return self
+
+    def replay(self, middleware: Sequence[object] | None = None) -> Run:
+        """Rerun the recorded output through `middleware`, or through the chat's as defined now.
+
+        No model is called, no tool runs, and the history is left alone.
+        """
+        run = self._desk.start_replay(self._journal, middleware)
+        self._desk.launch(run.journal, run, blocks=True)
+        return Run(self._desk, run.journal)
+
+    def export(self, path: str | os.PathLike[str], *, raw: bool = False) -> None:
+        """Write `.html`, `.jsonl` (AG-UI) or `.json` (Perfetto). `raw` adds what hooks removed."""
+        from chat_nb._view.exports import export
+
+        export(self._journal, path, raw=raw)
+
+    def _ipython_display_(self) -> None:
+        self._desk.display(self, lambda host: host.display_run(self._journal))
+
+    def __repr__(self) -> str:
+        text = self.text
+        return f"<Run {self.status}: {text if len(text) <= 60 else text[:59] + '…'!r}>"
+
+
+class ChildRun(Run):
+    """The run of an agent tool. An entry of `run.children`."""
+
+    def __init__(self, desk: Desk, journal: Journal, parent: Journal) -> None:
+        super().__init__(desk, journal)
+        self._parent = parent
+
+    @property
+    def _row(self) -> Row:
+        return row_of(self._parent, self.id)
+
+    @property
+    def name(self) -> str:
+        return self._row.name
+
+    @property
+    def task(self) -> str:
+        return self._row.task
+
+    @property
+    def status(self) -> str:
+        """`starting`, `running`, `interrupted`, or finally `completed`, `error` or `aborted`."""
+        return self._row.status
+
+    @property
+    def reason(self) -> str | None:
+        """For an interrupted child, one of the six typed reasons."""
+        return self._row.reason or super().reason
+
+    @property
+    def child_still_running(self) -> bool | None:
+        """For an interrupted child, what was observed then. None is unknown."""
+        return self._row.child_still_running
+
+    def reattach(self) -> None:
+        """Follow an interrupted child again. It returns at once; `wait` for the result."""
+        self._desk.reattach(self.id)

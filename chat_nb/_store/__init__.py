@@ -1,0 +1,1 @@
+"""Journals in SQLite, and the claim that gives each conversation one owner."""

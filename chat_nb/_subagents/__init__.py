@@ -1,0 +1,1 @@
+"""Agents as tools: child runs, worker processes, and re-attaching to them after a restart."""

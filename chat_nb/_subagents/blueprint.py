@@ -1,0 +1,55 @@
+"""What a chat is made of. Its own turns are built from it, and so are its runs as a tool."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from chat_nb._engine import middleware
+from chat_nb._engine.breakpoints import Breakpoints
+from chat_nb._engine.model import label_of
+from chat_nb._engine.plan import Plan
+from chat_nb._engine.tools import as_tools
+from chat_nb._recovery.settings import Recovery
+
+
+@dataclass(eq=False)
+class Blueprint:
+    """Mutable, so that a tool made from a chat follows later changes to that chat."""
+
+    model: Any
+    system: list[str]
+    tools: list[Any]
+    middleware: list[Any]
+    options: dict[str, Any]
+    max_iterations: int
+    sequential: bool
+    teardown_timeout: float
+    recovery: Recovery | None
+    breakpoints: Breakpoints = field(default_factory=Breakpoints)
+
+    @property
+    def label(self) -> str:
+        return label_of(self.model)
+
+    @property
+    def scripted(self) -> bool:
+        return bool(getattr(self.model, "scripted", False))
+
+    def plan(self) -> Plan:
+        """As things stand now. Raises `UsageError` for a bad tool or middleware."""
+        for each in self.middleware:
+            middleware.check(each)
+        self.tools[:] = as_tools(self.tools)
+        return Plan(
+            self.model,
+            tuple(self.system),
+            tuple(self.tools),
+            tuple(self.middleware),
+            self.options,
+            self.max_iterations,
+            self.sequential,
+            self.teardown_timeout,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nobody could resume a worker process, so it gets no breakpoints."""
+        return {**vars(self), "breakpoints": Breakpoints()}
