@@ -1,6 +1,7 @@
 """Have a real model continue a partial answer, so that its text appears once."""
 
 import re
+import uuid
 from collections.abc import Iterable, Iterator
 
 from ag_ui.core import Message, ToolCallStartEvent, UserMessage
@@ -14,8 +15,8 @@ _LONGEST_REPEAT = 2000  # short of repeating the whole answer
 
 # Asking for the last words again settles whether a space belongs at the join.
 _INSTRUCTION = (
-    "Your answer was cut off. Continue it, with no preamble and no apology. "
-    "Begin by repeating exactly these last characters of it, then go on:\n\n{cue}"
+    "Your answer was cut off. Write the rest of it, with no preamble. "
+    'Start with the words "{cue}" and go on from there to the end.'
 )
 
 
@@ -40,7 +41,7 @@ class Continuation:
             cue = min((at for at in self._starts if at >= earliest), default=earliest)
             self._starts.add(cue)
             instruction = _INSTRUCTION.format(cue=partial[cue:])
-            self.messages.append(UserMessage(id="continue", content=instruction))
+            self.messages.append(UserMessage(id=uuid.uuid4().hex, content=instruction))
 
     def without_repeats(self, outputs: Iterable[Output]) -> Iterator[Output]:
         """Pass `outputs` on, holding text back for as long as it may be a repeat."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from chat_nb._engine.errors import ModelError, UsageError
+from chat_nb._engine.foreign import ForeignAgent
 from chat_nb._engine.model import Model, Output, Request, Usage, label_of
 from chat_nb.models._resolve import resolve
 
@@ -48,7 +49,10 @@ class Faulty:
         }.items():
             if not (isinstance(value, int | float) and value >= 0):
                 raise UsageError(f"{name} must be a number, 0 or more, not {value!r}.")
-        self._model = resolve(model)
+        resolved = resolve(model)
+        if isinstance(resolved, ForeignAgent):
+            raise UsageError(f"Faulty wraps a model, and {resolved.label} is an agent.")
+        self._model = resolved
         self._fault = str(fault)
         self._after = after
         self._times = times

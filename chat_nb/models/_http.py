@@ -96,5 +96,6 @@ def without_keys(error: BaseException) -> BaseException:
     link: BaseException | None = error
     while link is not None:
         link.args = tuple(scrub(arg) if isinstance(arg, str) else arg for arg in link.args)
+        vars(link).update({k: scrub(v) for k, v in vars(link).items() if isinstance(v, str)})
         link = link.__cause__ or link.__context__
     return error

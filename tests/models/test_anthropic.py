@@ -1,7 +1,7 @@
 import pytest
 from ag_ui.core import ReasoningMessage
 
-from chat_nb import models
+from chat_nb import Chat, Middleware, models
 from chat_nb._engine.model import Usage
 from tests.models.calls import assistant, outputs, result, until_failure
 from tests.servers import Reply, Server, anthropic_block, anthropic_message, anthropic_text
@@ -56,4 +56,35 @@ async def test_the_history_is_one_that_the_api_accepts():
         {"type": "tool_result", "tool_use_id": "f_x_0", "content": "No", "is_error": True},
         {"type": "tool_result", "tool_use_id": "b", "content": "Yes", "is_error": False},
         {"type": "text", "text": "Third"},
+    ]
+
+
+def test_thinking_goes_back_as_it_was_signed_whatever_middleware_did():
+    class Hide(Middleware):
+        def on_chunk(self, ctx, chunk):
+            if chunk.type == "REASONING_MESSAGE_CONTENT":
+                chunk.delta = "***"
+
+    def f() -> str:
+        """A tool."""
+        return "done"
+
+    thinking = {"type": "thinking", "thinking": "", "signature": ""}
+    thought = {"type": "thinking_delta", "thinking": "A secret"}
+    first = anthropic_message(
+        *anthropic_block(thinking, thought, {"type": "signature_delta", "signature": "S1"}),
+        *anthropic_block({"type": "redacted_thinking", "data": "OPAQUE"}),
+        *anthropic_block(thinking, {"type": "signature_delta", "signature": "S2"}),
+        *anthropic_block({"type": "tool_use", "id": "a", "name": "f", "input": {}}),
+        finish="tool_use",
+    )
+    with Server(Reply(first), Reply(anthropic_text("ok"))) as server:
+        chat = Chat(models.Anthropic("m", base_url=server.url), tools=[f], middleware=[Hide()])
+        assert chat.ask("Hi").text == "ok"
+    assert "A secret" not in repr(chat.messages)
+    assert server.requests[1]["messages"][1]["content"] == [
+        {"type": "thinking", "thinking": "A secret", "signature": "S1"},
+        {"type": "redacted_thinking", "data": "OPAQUE"},
+        {"type": "thinking", "thinking": "", "signature": "S2"},
+        {"type": "tool_use", "id": "a", "name": "f", "input": {}},
     ]

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from chat_nb import models
+from chat_nb import Chat, Middleware, models
 from chat_nb._engine.errors import UsageError
 from chat_nb._engine.model import Usage
 from tests import servers
@@ -202,7 +202,7 @@ async def test_a_partial_answer_is_continued_and_appears_once(provider):
         assert await text(provider.at(server), "Hi", assistant("one two ")) == "three four"
     sent = server.requests[0]["messages"]
     assert [message["role"] for message in sent] == ["user", "assistant", "user"]
-    assert "one two" in str(sent[1]) and "Continue" in str(sent[2])
+    assert "one two" in str(sent[1]) and "Write the rest" in str(sent[2])
 
 
 async def test_200_stops_leave_no_socket_or_task(provider):
@@ -238,7 +238,7 @@ def test_one_model_serves_many_loops_and_survives_pickling(provider):
 def test_the_sdk_is_imported_late_and_off_the_event_loop(provider):
     script = f"""
 import asyncio, sys, threading
-from chat_nb import models
+from chat_nb import Chat, Middleware, models
 from tests.models.calls import text
 
 model = models.{provider.kind.__name__}("m", base_url=sys.argv[1])
@@ -264,3 +264,30 @@ def test_set_up_mistakes_name_their_fix(provider, monkeypatch):
     monkeypatch.setitem(sys.modules, provider.name, None)
     with pytest.raises(UsageError, match=rf'pip install "chat-nb\[{provider.name}\]"'):
         provider.kind("m")
+
+
+async def test_stop_closes_the_socket_before_on_abort_runs(provider):
+    class Check(Middleware):
+        def on_abort(self, ctx, info):
+            server.wait_until_closed()
+            seen.append(info.text)
+
+    seen = []
+    with Server(Reply(provider.text("one", finish=None), end="hang")) as server:
+        run = Chat(provider.at(server), middleware=[Check()]).start("Hi")
+        while not run.text:
+            await asyncio.sleep(0.005)
+        run.stop()
+    assert (seen, run.status, run.usage) == (["one"], "aborted", None)
+
+
+def test_a_dropped_answer_is_recovered_and_no_key_is_stored(provider, tmp_path):
+    frame = {"type": "error", "error": {"type": "api_error", "message": f"Lost {KEY}"}}
+    broken = Reply([*provider.text("one ", "two", finish=None), frame])
+    with Server(broken, Reply(provider.text("one two three"))) as server:
+        chat = Chat(provider.at(server), name="a", store=tmp_path / "chats.db")
+        chat.ask("Count")
+    assert [message.content for message in chat.messages] == ["Count", "one two three"]
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+    assert "Lost [key]" in chat.incidents[0].error
+    assert KEY.encode() not in stored

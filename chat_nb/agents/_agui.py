@@ -1,0 +1,185 @@
+"""An agent behind an AG-UI endpoint."""
+
+import asyncio
+import contextlib
+import json
+import uuid
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+from ag_ui import core as ag
+from pydantic import TypeAdapter, ValidationError
+
+from chat_nb._engine.errors import ModelError, keep_secret
+from chat_nb._engine.foreign import AgentHost
+from chat_nb._engine.kinds import to_messages
+from chat_nb._engine.model import Request, ToolCall, Usage
+from chat_nb._engine.source import Source
+from chat_nb._engine.transcript import NO_RESULT, Transcript
+from chat_nb.agents._base import Adapter, EventFilter, Turn
+from chat_nb.agents._questions import Question, ask
+from chat_nb.models import _http
+from chat_nb.models._extras import require
+
+_MAX_EVENT_BYTES = 16 * 2**20
+_CONNECT_SECONDS = 10
+_KNOWN = {kind.value for kind in ag.EventType}
+
+
+class AGUI(Adapter):
+    """The agent at `url`, which is sent the history in each request.
+
+    `headers` go with every request, and are treated as secrets. The chat's `system` is sent as a
+    system message, and its `options` as `forwardedProps`.
+    """
+
+    def __init__(self, url: str, *, headers: Mapping[str, str] | None = None) -> None:
+        require("agui", "httpx2")
+        self._url = url
+        self._host = _http.host_of(url)
+        self._headers = {name: value.strip() for name, value in (headers or {}).items()}
+        self.label = f"agui:{self._host}"
+
+    async def _turn(self, request: Request, host: AgentHost) -> Turn:
+        for value in self._headers.values():
+            keep_secret(value.rpartition(" ")[2])
+        system = [ag.SystemMessage(id="system", content="\n\n".join(request.system))]
+        history = [*(system if request.system else []), *request.messages]
+        said, ready, resume = _Said(), EventFilter(), None
+        while True:
+            body = _input(host, [*history, *said.messages()], request.options, resume)
+            async with contextlib.aclosing(self._events(body)) as events:
+                async for event in events:
+                    for output in ready(event):
+                        said.add(output)
+                        yield output
+            for used in event.usage or ():
+                yield Usage(used.input_tokens or 0, used.output_tokens or 0)
+            if isinstance(event.outcome, ag.RunFinishedCancelledOutcome):
+                raise ModelError(f"{self._host} cancelled the run.")
+            if not isinstance(event.outcome, ag.RunFinishedInterruptOutcome):
+                return
+            for output in said.end_calls():
+                yield output
+            asked = {one.id: _question(one, said) for one in event.outcome.interrupts}
+            async for output in ask(host, list(asked.values())):
+                yield output
+            resume = [_resume_entry(id, question) for id, question in asked.items()]
+
+    async def _events(self, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
+        """The events of one request. The last is `RUN_FINISHED`."""
+        client, parse = await asyncio.to_thread(self._connect)
+        import httpx2
+
+        try:
+            request = {"method": "POST", "json": body, "max_event_size": _MAX_EVENT_BYTES}
+            async with client, client.sse(self._url, **request) as source:
+                await self._check(source.response)
+                async with _http.reading(source.response, source) as frames:
+                    async for frame in frames:
+                        if event := self._parse(parse, frame.data):
+                            yield event
+                            if event.type == "RUN_FINISHED":
+                                return
+        except httpx2.SSEError as error:
+            raise ModelError(f"{self._host} sent no usable event stream: {error}") from error
+        except httpx2.RequestError as error:
+            raise _http.connection_failure(self._host, error) from _http.without_keys(error)
+        raise ModelError(f"The stream from {self._host} ended mid-answer.", "truncated")
+
+    def _connect(self) -> tuple[Any, Any]:
+        import httpx2
+
+        # Silence is for the stall watchdog to judge, which knows when a tool is running.
+        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
+        settings: dict[str, Any] = {"verify": _http.tls_context(), "follow_redirects": False}
+        client = httpx2.AsyncClient(headers=self._headers, timeout=timeout, **settings)
+        return client, TypeAdapter(ag.Event).validate_python
+
+    async def _check(self, response: Any) -> None:
+        if not response.is_success:
+            await response.aread()
+            said = response.headers.get("location") or response.text
+            message = f"{self._host} answered {response.status_code}: {_http.quote(said)}"
+            fault = _http.fault_of(response.status_code)
+            raise ModelError(message, fault, _http.retry_after(response.headers))
+
+    def _parse(self, parse: Any, data: str) -> Any:
+        """None for a keep-alive, or for an event type that this version does not know."""
+        if not data.strip():
+            return None
+        try:
+            fields = json.loads(data)
+            event = parse(fields) if fields["type"] in _KNOWN else None
+        except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
+            # The text is left out: it may hold what a middleware would have removed.
+            raise ModelError(f"{self._host} sent an event that is not valid AG-UI.") from None
+        if isinstance(event, ag.RunErrorEvent):
+            raise ModelError(f"{self._host} reported an error: {_http.quote(event.message)}")
+        return event
+
+
+class _Said:
+    """The turn so far, untouched by middleware, which a resumed run must be sent."""
+
+    def __init__(self) -> None:
+        self._source = Source(None, ())
+        self.transcript = Transcript()
+
+    def add(self, output: Any) -> None:
+        for event in self._source.events(output):
+            known = getattr(event, "tool_call_id", None) in self.transcript.calls
+            if known or event.type != "TOOL_CALL_RESULT":
+                self.transcript.take_event(event)
+
+    def end_calls(self) -> list[ag.BaseEvent]:
+        """A call that came as `TOOL_CALL_CHUNK` has no closing event of its own."""
+        calls = [call for call in self.transcript.calls.values() if not call.complete]
+        ends: list[ag.BaseEvent] = [ag.ToolCallEndEvent(tool_call_id=call.id) for call in calls]
+        for end in ends:
+            self.add(end)
+        return ends
+
+    def messages(self) -> list[ag.Message]:
+        return to_messages([m for m in self.transcript.messages() if m.get("error") != NO_RESULT])
+
+
+def _input(
+    host: AgentHost,
+    messages: list[ag.Message],
+    options: dict[str, Any],
+    resume: list[ag.ResumeEntry] | None,
+) -> dict[str, Any]:
+    body = ag.RunAgentInput(
+        thread_id=host.thread_id,
+        run_id=uuid.uuid4().hex,
+        messages=messages,
+        forwarded_props=options,
+        resume=resume,
+        # Servers older than AG-UI 1.0 require these.
+        state={},
+        tools=[],
+        context=[],
+    )
+    return body.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _question(interrupt: ag.Interrupt, said: _Said) -> Question:
+    schema = interrupt.response_schema
+    if schema and "approved" in schema.get("properties", ()):
+        schema = None
+    if call := said.transcript.calls.get(interrupt.tool_call_id or ""):
+        return Question(ToolCall(call.name, call.parsed_args() or {}, call.id), schema)
+    return Question.about(interrupt.message or interrupt.reason, schema)
+
+
+def _resume_entry(id: str, question: Question) -> ag.ResumeEntry:
+    answer = question.answer
+    if question.schema is None:
+        payload = {"approved": answer.approved} | (
+            {"reason": answer.reason} if answer.reason else {}
+        )
+        return ag.ResumeEntry(interrupt_id=id, status="resolved", payload=payload)
+    if answer.approved:
+        return ag.ResumeEntry(interrupt_id=id, status="resolved", payload=answer.value)
+    return ag.ResumeEntry(interrupt_id=id, status="cancelled")

@@ -1,0 +1,64 @@
+"""A LangChain agent or a LangGraph graph. Only this package's other modules import LangChain."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from chat_nb._engine.errors import UsageError
+from chat_nb._engine.foreign import AgentHost
+from chat_nb._engine.model import Request
+from chat_nb.agents._base import Adapter, Turn
+from chat_nb.models._extras import require
+
+
+class LangGraph(Adapter):
+    """An unchanged LangChain agent or compiled graph, whose middleware get lanes of their own.
+
+    `config` and `context` are passed to each of its runs. `input` makes the graph's input from
+    the prompt, for a graph whose state has no `messages`. An interrupt becomes an approval, or
+    a form if it has a `response_schema`, or else if `answers` gives the type that it waits for.
+    """
+
+    _recoverable = True
+
+    def __init__(
+        self,
+        agent: Any,
+        *,
+        config: Mapping[str, Any] | None = None,
+        context: Any = None,
+        input: Callable[[str], Any] | None = None,
+        answers: Any = None,
+    ) -> None:
+        require("langgraph", "langchain", "langgraph")
+        from langgraph.pregel import Pregel
+
+        importlib.import_module(f"{__name__}.turn")  # now, and not later on the event loop
+        if not isinstance(agent, Pregel):
+            raise UsageError(
+                f"LangGraph needs what create_agent() or a graph's .compile() returns, "
+                f"not a {type(agent).__name__}."
+            )
+        if input is None and "messages" not in agent.channels:
+            raise UsageError(
+                'This graph\'s state has no "messages". Say how a prompt becomes its input, '
+                'as in LangGraph(graph, input=lambda prompt: {"question": prompt}).'
+            )
+        self._agent = agent
+        self._config = dict(config or {})
+        self._context = context
+        self._input = input
+        self._schema = None if answers is None else TypeAdapter(answers).json_schema()
+        self.label = f"langgraph:{'agent' if agent.name == 'LangGraph' else agent.name}"
+
+    def _turn(self, request: Request, host: AgentHost) -> Turn:
+        from chat_nb.agents._langgraph.turn import GraphTurn
+
+        if request.options:
+            host.notice(f"{self.label} ignores options. Set them on the agent's own model.")
+        if request.system and self._input:
+            host.notice(f"{self.label} is given the prompt alone, and ignores system.")
+        turn = GraphTurn(self._agent, host, self._config, self._context, self._schema)
+        return turn.run(request, self._input)

@@ -1,0 +1,85 @@
+"""From the chat's history to the messages that a graph is sent."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ag_ui import core as ag
+from langchain_core import messages as lc
+
+from chat_nb._engine.model import Request
+from chat_nb._engine.transcript import NO_RESULT
+from chat_nb.models._text import arguments_of, text_of
+
+
+def messages_in(state: Any) -> list[lc.BaseMessage]:
+    """The messages of a state, or of an update to one."""
+    found = (
+        state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
+    )
+    items = found if isinstance(found, list) else [found]
+    readable = [item for item in items if isinstance(item, lc.BaseMessage | dict | tuple)]
+    return lc.convert_to_messages(readable)
+
+
+def unseen(request: Request, held: list[lc.BaseMessage], interrupted: bool) -> list[lc.BaseMessage]:
+    """What to send to a graph whose checkpointer holds `held`.
+
+    Its own record stands, summaries and all. It lacks only what is newer, and the end of a turn
+    that was `interrupted`: results for its last calls, and the partial answer.
+    """
+    # With the same id each turn, this replaces the copy in the checkpoint.
+    system = lc.SystemMessage("\n\n".join(request.system), id="chat-nb-system")
+    first: list[lc.BaseMessage] = [system] if request.system else []
+    ours = [message for message in map(_converted, request.messages) if message]
+    if not held:
+        return first + ours
+    known = {message.id for message in held}
+    prompts = [index for index, message in enumerate(ours) if message.type == "human"]
+    last_known = max((index for index in prompts if ours[index].id in known), default=None)
+    later = prompts[-1:] if last_known is None else [i for i in prompts if i > last_known]
+    start = later[0] if later else len(ours)
+    ending = _missing_results(held, ours)
+    if interrupted and start and held[-1].type != "ai" and _is_text(ours[start - 1]):
+        ending.append(ours[start - 1])
+    return first + ending + ours[start:]
+
+
+def _is_text(message: lc.BaseMessage) -> bool:
+    return isinstance(message, lc.AIMessage) and not message.tool_calls
+
+
+def _missing_results(
+    held: list[lc.BaseMessage], ours: list[lc.BaseMessage]
+) -> list[lc.BaseMessage]:
+    results = {m.tool_call_id: m for m in ours if isinstance(m, lc.ToolMessage)}
+    answered = set()
+    for message in reversed(held):
+        if not isinstance(message, lc.ToolMessage):
+            ids = [call["id"] for call in getattr(message, "tool_calls", ())]
+            return [
+                results.get(id) or lc.ToolMessage(NO_RESULT, tool_call_id=id, status="error")
+                for id in ids
+                if id not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
+
+
+def _converted(message: ag.Message) -> lc.BaseMessage | None:
+    text, id = text_of(message), message.id
+    match message:
+        case ag.UserMessage():
+            return lc.HumanMessage(text, id=id)
+        case ag.SystemMessage() | ag.DeveloperMessage():
+            return lc.SystemMessage(text, id=id)
+        case ag.ToolMessage():
+            status = "error" if message.error else "success"
+            return lc.ToolMessage(text, id=id, tool_call_id=message.tool_call_id, status=status)
+        case ag.AssistantMessage():
+            calls = [
+                {"id": call.id, "name": call.function.name, "args": json.loads(arguments_of(call))}
+                for call in message.tool_calls or ()
+            ]
+            return lc.AIMessage(text, id=id, tool_calls=calls)
+    return None

@@ -1,0 +1,134 @@
+"""A Pydantic AI agent, through that library's own AG-UI adapter."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from ag_ui.core import Message, RunAgentInput
+
+from chat_nb._engine.errors import UsageError
+from chat_nb._engine.foreign import AgentHost
+from chat_nb._engine.model import Output, Request, ToolCall, Usage
+from chat_nb.agents._base import Adapter, EventFilter, Turn, as_text
+from chat_nb.agents._questions import Question, ask
+from chat_nb.models._extras import require
+
+
+class PydanticAI(Adapter):
+    """An unchanged Pydantic AI agent. `deps` and `usage_limits` are passed to each of its runs.
+
+    The chat's `system` is added to the agent's instructions, and its `options` are model settings.
+    """
+
+    _recoverable = True
+
+    def __init__(self, agent: Any, *, deps: Any = None, usage_limits: Any = None) -> None:
+        require("pydantic-ai", "pydantic_ai")
+        import pydantic_ai.ui.ag_ui  # now, and not later on the event loop
+
+        if not isinstance(agent, pydantic_ai.agent.AbstractAgent):
+            raise UsageError(f"PydanticAI needs a pydantic_ai.Agent, not a {type(agent).__name__}.")
+        self._agent = agent
+        self._settings = {"deps": deps, "usage_limits": usage_limits, "infer_name": False}
+        self.label = f"pydantic-ai:{agent.name or 'agent'}"
+
+    async def _turn(self, request: Request, host: AgentHost) -> Turn:
+        from pydantic_ai import DeferredToolRequests
+
+        watcher, ready = _Watcher(host), EventFilter()
+        settings = self._settings | {
+            "instructions": request.system or None,
+            "model_settings": request.options or None,
+            "usage": watcher.usage,
+        }
+        messages = request.messages
+        while True:
+            adapter = self._adapter(host, messages)
+            native = watcher.watch(adapter.run_stream_native(**settings))
+            async with contextlib.aclosing(adapter.transform_stream(native)) as events:
+                async for event in events:
+                    # After a failure, the adapter closes half-made calls as if they were whole.
+                    if watcher.error:
+                        raise watcher.error
+                    for output in (*ready(event), *watcher.new_usage(event)):
+                        yield output
+            result = watcher.result
+            if result is None:  # one of its own tools or hooks cancelled it
+                return
+            if not isinstance(result.output, DeferredToolRequests):
+                break
+            questions = _questions(result.output)
+            async for output in ask(host, questions):
+                yield output
+            settings["message_history"], messages = result.all_messages(), []
+            settings["deferred_tool_results"] = _results(questions)
+        if result.output is not None and not result.response.text:
+            yield as_text(result.output)
+
+    def _adapter(self, host: AgentHost, messages: list[Message]) -> Any:
+        from pydantic_ai.ui.ag_ui import AGUIAdapter
+
+        ids = {"thread_id": host.thread_id, "run_id": host.run_id}
+        return AGUIAdapter(self._agent, RunAgentInput.model_validate({**ids, "messages": messages}))
+
+
+class _Watcher:
+    """Notes what the native events tell and the AG-UI events do not."""
+
+    def __init__(self, host: AgentHost) -> None:
+        from pydantic_ai import RunUsage
+
+        self.usage = RunUsage()
+        self.result: Any = None
+        self.error: Exception | None = None
+        self._host = host
+        self._reported = Usage(0, 0)
+
+    async def watch(self, events: Any) -> AsyncIterator[Any]:
+        self.result = None
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    if event.event_kind == "agent_run_result":
+                        self.result = event.result
+                    elif event.event_kind.endswith("tool_result") and _failed(event):
+                        self._host.tool_failed(event.tool_call_id)
+                    yield event
+        except Exception as error:
+            self.error = error
+            raise
+
+    def new_usage(self, event: Any) -> Iterator[Output]:
+        used, before = Usage(self.usage.input_tokens, self.usage.output_tokens), self._reported
+        if used != before and event.type in ("TOOL_CALL_RESULT", "RUN_FINISHED"):
+            self._reported = used
+            yield Usage(
+                used.input_tokens - before.input_tokens, used.output_tokens - before.output_tokens
+            )
+
+
+def _failed(event: Any) -> bool:
+    return getattr(getattr(event, "part", None), "outcome", "success") != "success"
+
+
+def _questions(deferred: Any) -> list[Question]:
+    """Approvals, and then calls whose result has to come from outside the agent."""
+    return [
+        Question(ToolCall(part.tool_name, part.args_as_dict(), part.tool_call_id), schema)
+        for parts, schema in ((deferred.approvals, None), (deferred.calls, {"type": "string"}))
+        for part in parts
+    ]
+
+
+def _results(questions: list[Question]) -> Any:
+    from pydantic_ai import DeferredToolResults, ToolDenied
+
+    results = DeferredToolResults()
+    for question in questions:
+        answer, id = question.answer, question.call.id
+        denial = f"The user denied this call. {answer.reason}".strip()
+        if question.schema is None:
+            results.approvals[id] = True if answer.approved else ToolDenied(denial)
+        else:
+            results.calls[id] = answer.value if answer.approved else denial
+    return results

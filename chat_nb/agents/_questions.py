@@ -1,0 +1,70 @@
+"""Interrupts that belong to no tool call. Each is shown as a call of its own."""
+
+import json
+import uuid
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ag_ui.core import AssistantMessage, Message, ToolCallResultEvent, ToolMessage
+
+from chat_nb._engine.foreign import AgentHost
+from chat_nb._engine.model import Output, ToolCall
+from chat_nb._engine.people import Answer
+from chat_nb._engine.snapshot import plain
+
+_PREFIX = "interrupt-"
+
+
+@dataclass
+class Question:
+    """An approval of `call`, or with a JSON schema, a request for a value."""
+
+    call: ToolCall
+    schema: dict[str, Any] | None = None
+    answer: Answer = field(init=False)
+
+    @classmethod
+    def about(cls, value: Any, schema: dict[str, Any] | None = None) -> "Question":
+        """One for an interrupt that has no tool call."""
+        value = plain(value)
+        args = value if isinstance(value, dict) else {"question": value}
+        return cls(ToolCall("interrupt", args, f"{_PREFIX}{uuid.uuid4().hex}"), schema)
+
+
+async def ask(host: AgentHost, questions: list[Question]) -> AsyncGenerator[Output, None]:
+    """Show the questions, and return once each has its `answer`. Approvals are asked together."""
+    ours = [question for question in questions if question.call.id.startswith(_PREFIX)]
+    for question in ours:
+        yield question.call
+    approvals = [question for question in questions if question.schema is None]
+    forms = [[question] for question in questions if question.schema is not None]
+    for group in filter(None, [approvals, *forms]):
+        answers = await host.ask([question.call for question in group], group[0].schema)
+        for question, answer in zip(group, answers, strict=True):
+            question.answer = answer
+    for question in ours:
+        yield _result(host, question)
+
+
+def _result(host: AgentHost, question: Question) -> Output:
+    answer, id = question.answer, question.call.id
+    if not answer.approved:
+        host.tool_failed(id)
+        content = f"Denied. {answer.reason}".strip()
+    else:
+        content = "Approved." if question.schema is None else json.dumps(answer.value)
+    return ToolCallResultEvent(message_id=f"{id}-result", tool_call_id=id, content=content)
+
+
+def without_questions(messages: list[Message]) -> list[Message]:
+    """The history as the agent knows it: it never made these calls."""
+    kept: list[Message] = []
+    for message in messages:
+        if isinstance(message, AssistantMessage) and message.tool_calls:
+            calls = [call for call in message.tool_calls if not call.id.startswith(_PREFIX)]
+            if calls or message.content:
+                kept.append(message.model_copy(update={"tool_calls": calls or None}))
+        elif not (isinstance(message, ToolMessage) and message.tool_call_id.startswith(_PREFIX)):
+            kept.append(message)
+    return kept
