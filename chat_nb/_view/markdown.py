@@ -13,7 +13,8 @@ from markdown_it.token import Token
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _INLINE_MATH = re.compile(
     r"\$\$(?P<d1>[^`$]{1,5000}?)\$\$|\\\[(?P<d2>[^`]{1,5000}?)\\\]|\\\((?P<i1>[^`]{1,2000}?)\\\)"
-    r"|\$(?![\s$])(?P<i2>(?:\\.|[^\\$\n`]){1,1000}?)(?<![\s(\[-])\$(?![A-Za-z0-9_{(])"
+    r"|\$(?![\s$/,;)]|[\d.,]+ [a-z]{2})"  # prices: the same rule as in js/markdown/lexer.ts
+    r"(?P<i2>(?:\\.|[^\\$\n`]){1,1000}?)(?<![\s(\[-])\$(?![A-Za-z0-9_{(])"
 )
 _CLOSER = {"$$": "$$", "\\[": "\\]"}
 # Jupyter's MathJax has commands that make links and set styles. The widget has none of them.

@@ -1,7 +1,8 @@
 """Folds a journal's entries into the parts of an answer: text, reasoning and tool calls.
 
 `parts` lists [key, kind]. A text or reasoning part's key holds its text, and `KEY.marks` what
-middleware wrote in it. A tool call's key holds its card.
+middleware wrote in it. A tool call's key holds its card. `carried` names the run whose last part
+this one repeats and extends.
 """
 
 import json
@@ -9,7 +10,7 @@ from typing import Any
 
 from chat_nb._engine.journal import Journal, Mark
 from chat_nb._engine.notes import Note
-from chat_nb._view.document import Document
+from chat_nb._view.document import Document, State
 
 PREVIEW = 2000
 """How many characters of a tool's arguments or result are sent unasked."""
@@ -27,9 +28,17 @@ class Parts:
         self._count = 0
         self._key = self._kind = ""
         self._pieces: list[str] = []
-        self._marks: list[Mark] = []
+        self._marks: list[tuple[Any, ...]] = []
         self._width = 0
         self._touched: set[str] = set()
+
+    def carry_on(self, doc: Document, earlier: State, run_id: str) -> None:
+        """Begin with the text in which an earlier run broke off, so that it reads as one."""
+        key, kind = earlier.get("parts", [("", "")])[-1]
+        if kind == "text":
+            self._write(doc, kind, earlier.get(key, ""), None)
+            self._marks = [(*mark, run_id)[:4] for mark in earlier.get(f"{key}.marks", ())]
+            doc.put("carried", run_id)
 
     def update(self, doc: Document, stop: int) -> None:
         entries, marks = self._journal.entries, self._journal.marks

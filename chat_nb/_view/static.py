@@ -53,12 +53,15 @@ class StaticCopy:
             head = self._scope.read(f"turn:{run_ids[0]}")["head"]
             about = {**head, "name": head["chat"]}
         recent = run_ids[-TIMELINES_IN_CHAT:]
-        turns = [self._turn(run_id, run_id in recent) for run_id in run_ids]
+        carried = {self._scope.read(f"turn:{run_id}").get("carried") for run_id in run_ids}
+        turns = [self._turn(run_id, run_id in recent, run_id in carried) for run_id in run_ids]
         return _join([_title(about), *turns])
 
-    def _turn(self, run_id: str, with_timeline: bool) -> Static:
-        state = self._scope.read(f"turn:{run_id}")
-        stamp = (dict(state), self._scope.journal(run_id).size(), with_timeline)
+    def _turn(self, run_id: str, with_timeline: bool, carried: bool) -> Static:
+        state = dict(self._scope.read(f"turn:{run_id}"))
+        if carried:  # the turn that continues this one shows its last part
+            state["parts"] = state["parts"][:-1]
+        stamp = (state, self._scope.journal(run_id).size(), with_timeline)
         if run_id not in self._turns or self._turns[run_id][0] != stamp:
             html, text = _turn(state)
             if with_timeline:
@@ -73,7 +76,7 @@ def _join(pieces: list[Static]) -> Static:
 
 def _title(about: State) -> Static:
     name = about["name"] or "Chat"
-    model = about["model"] + " (scripted)" * about["scripted"]
+    model = about["model"] + " (scripted)" * (about["scripted"] and about["model"] != "scripted")
     html = f'<p class="cn-s-head"><b>{escape(name)}</b> · {escape(model)}</p>'
     return Static(html, f"{name} · {model}")
 

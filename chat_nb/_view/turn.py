@@ -1,11 +1,13 @@
 """The `turn` topic: one run as a reader sees it."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
+from chat_nb._engine.errors import ChatError
 from chat_nb._engine.journal import Journal, Size
 from chat_nb._engine.transcript import Plain
-from chat_nb._view.document import Document
+from chat_nb._view.document import Document, State
 from chat_nb._view.parts import Parts, summary
 from chat_nb._view.scope import Scope
 from chat_nb._view.turns import is_open
@@ -28,6 +30,7 @@ STOPPED_BY = {"user": "stopped by you", "interrupt": "stopped by a kernel interr
 
 class TurnSource:
     def __init__(self, scope: Scope, run_id: str) -> None:
+        self._scope = scope
         self._turns = scope.conversation.journals
         self._journal = scope.journal(run_id)
         self._parts = Parts(self._journal)
@@ -35,7 +38,8 @@ class TurnSource:
 
     def update(self, doc: Document) -> bool:
         journal = self._journal
-        last = bool(self._turns) and self._turns[-1] is journal
+        asked = (turn for turn in reversed(self._turns) if not turn.transcript.queued)
+        last = next(asked, None) is journal
         seen = (journal.size(), last)
         if seen == self._settled_at:
             return False
@@ -43,6 +47,8 @@ class TurnSource:
         with journal.lock:
             still_open, head = is_open(journal), _head(journal, last)
         pending = [_pending(owner, call, journal) for owner, call in journal.pending()]
+        if not doc.state and (before := journal.header.continues):
+            self._parts.carry_on(doc, self._folded(before), before)
         self._parts.update(doc, journal.readable()[0])
         doc.put("prompt", journal.header.prompt)
         doc.put("head", head)
@@ -51,6 +57,13 @@ class TurnSource:
         self._follow_children(doc)
         self._settled_at = None if still_open else seen
         return still_open
+
+    def _folded(self, run_id: str) -> State:
+        """Folded afresh, because that run's own feed may be a tick behind."""
+        earlier = Document()
+        with suppress(ChatError):  # an export holds a continuation without the run before it
+            TurnSource(self._scope, run_id).update(earlier)
+        return earlier.state
 
     def _stats(self) -> Plain:
         usage = self._journal.usage()
@@ -62,7 +75,7 @@ class TurnSource:
 
     def _follow_children(self, doc: Document) -> None:
         for row in list(self._journal.transcript.rows.values()):
-            card = self._parts.cards.get(row["call_id"])
+            card = self._parts.cards.get(row["call"])
             child = self._journal.children.get(row["id"])
             if card and child:
                 doc.put(f"{card['key']}.child", latest_text(child))
@@ -89,7 +102,7 @@ def _head(journal: Journal, last: bool) -> Plain:
         "detail": _detail(journal),
         "ending": _ending(journal),
         "failure": transcript.failure if status == "error" else None,
-        "resumable": last and status in ("aborted", "detached") and not transcript.queued,
+        "resumable": last and status in ("aborted", "detached", "error"),
         "chat": header.chat,
         "model": header.model,
         "scripted": header.scripted,

@@ -54,47 +54,49 @@ function Turns() {
   if (!turns) return <p class="cn-ending cn-muted">Nothing has been asked yet.</p>;
   return (
     <>
-      {turns.map((run) => (
-        <ChatTurn key={run} run={run} />
+      {turns.map((run, index) => (
+        <ChatTurn key={run} run={run} next={turns[index + 1]} />
       ))}
     </>
   );
 }
 
-function ChatTurn({ run }: { run: string }) {
+function ChatTurn({ run, next }: { run: string; next?: string }) {
   const doc = useClient().doc(`turn:${run}`);
-  const open = useSignal(false);
+  const inspected = useSignal<string | null>(null);
+  const open = inspected.value !== null;
   const selected = useSignal<number | null>(null);
-  const select = (call: number) => {
-    open.value = true;
+  const select = (marked: string, call: number) => {
+    inspected.value = marked;
     selected.value = call;
   };
   return (
-    <div class={open.value ? "cn-turn cn-open" : "cn-turn"}>
-      <Answer run={run} onMark={select} />
+    <div class={open ? "cn-turn cn-open" : "cn-turn"}>
+      <Answer run={run} next={next} onMark={select} />
       <div class="cn-row cn-foot">
         <Figures run={run} />
         <div class="cn-end">
           {doc.get<Head>("head")?.label === "Queued" && <StopButton run={run} />}
           <ContinueButton run={run} />
-          {open.value && <RunActions run={run} />}
-          <CopyButton docs={[doc]} kind="quiet" />
+          {open && <RunActions run={run} />}
+          <CopyButton run={run} kind="quiet" />
           <button
             type="button"
             class="cn-button cn-quiet"
-            data-glyph={open.value ? "▾" : "▸"}
-            aria-expanded={open.value}
+            data-glyph={open ? "▾" : "▸"}
+            aria-expanded={open}
             onClick={() => {
-              open.value = !open.value;
+              inspected.value = open ? null : run;
+              selected.value = null;
             }}
           >
             Timeline
           </button>
         </div>
       </div>
-      {open.value && (
+      {inspected.value && (
         <div class="cn-inset">
-          <Timeline run={run} selected={selected} />
+          <Timeline key={inspected.value} run={inspected.value} selected={selected} />
         </div>
       )}
     </div>

@@ -16,7 +16,7 @@ export interface Source {
 interface Props {
   /** Reads signals; the text is drawn again when they change, with no render of this component. */
   read(): Source;
-  onMark(call: number): void;
+  onMark(call: number, earlierRun?: string): void;
 }
 
 /** After a slow draw, such as of one huge table, rest this many times as long. */
@@ -53,7 +53,8 @@ export function Markdown({ read, onMark }: Props) {
 
   function onClick(event: Event) {
     const target = event.target as HTMLElement;
-    if (target.dataset.call && !target.closest("a")) onMark(Number(target.dataset.call));
+    const { call, run } = target.dataset;
+    if (call && !target.closest("a")) onMark(Number(call), run);
     else if (target.matches(".cn-code-bar button")) {
       copyFrom(target, target.closest(".cn-code")?.querySelector("pre")?.textContent ?? "");
     }

@@ -14,7 +14,9 @@ export type Links = Record<string, { href: string; title?: string | null }>;
 export const MAX_PARAGRAPH = 20_000;
 
 // Pandoc's rule keeps prices as prices: no space inside either dollar, and no digit after.
-const DOLLARS = /^\$(?![\s$])((?:\\.|[^\\$\n`]){1,1000}?)(?<![\s([-])\$(?![\w{(])/;
+// Beyond it, a formula does not begin with punctuation, or with a number and then a word.
+const DOLLARS =
+  /^\$(?![\s$/,;)]|[\d.,]+ [a-z]{2})((?:\\.|[^\\$\n`]){1,1000}?)(?<![\s([-])\$(?![\w{(])/;
 const PARENS = /^\\\(([^`]{1,2000}?)\\\)/;
 const DISPLAY = /^(?:\$\$([^`$]{1,5000}?)\$\$|\\\[([^`]{1,5000}?)\\\])/;
 const BLOCK = /^ {0,3}(?:\$\$((?:(?!\n\n)[^$])+)\$\$|\\\[((?:(?!\n\n|\\\]).)+)\\\])[ \t]*(?:\n|$)/s;

@@ -1,7 +1,7 @@
 import { box, type Shape } from "./shape";
 
-/** A stretch of the source that a middleware wrote: start, end, and the hook call's index. */
-export type Mark = [number, number, number];
+/** A stretch of the source that a middleware wrote. `run` is given if it was an earlier one. */
+export type Mark = [start: number, end: number, call: number, run?: string];
 
 /** Finds each run of a block's text in the source, in order, and wraps what is marked. */
 export class Marker {
@@ -42,7 +42,7 @@ export class Marker {
       const to = Math.min(mark[1] - start, line.length);
       if (to > from) {
         if (from > done) shapes.push(line.slice(done, from));
-        shapes.push(marked(line.slice(from, to), mark[2]));
+        shapes.push(marked(line.slice(from, to), mark));
         done = to;
       }
       if (mark[1] > start + line.length) break;
@@ -58,9 +58,14 @@ export class Marker {
   }
 }
 
-function marked(text: string, call: number): Shape {
-  const title = "Written by a middleware. Click to see the hook call.";
-  return box("mark", [text], { "data-call": `${call}`, role: "button", tabindex: "-1", title });
+function marked(text: string, [, , call, run]: Mark): Shape {
+  return box("mark", [text], {
+    "data-call": `${call}`,
+    ...(run && { "data-run": run }),
+    role: "button",
+    tabindex: "-1",
+    title: "Written by a middleware. Click to see the hook call.",
+  });
 }
 
 /** The index of the first mark that ends after `offset`. */

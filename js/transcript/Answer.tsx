@@ -1,4 +1,4 @@
-import { useDoc } from "../core/context";
+import { useClient, useDoc } from "../core/context";
 import type { Doc } from "../core/doc";
 import { Markdown } from "../markdown/Markdown";
 import type { Mark } from "../markdown/marks";
@@ -10,16 +10,27 @@ import { type Head, isOpen, type Part } from "./turn";
 
 const NO_MARKS: Mark[] = [];
 
+interface Props {
+  run: string;
+  /** The turn that is drawn below this one. If it continues this one, it shows the last part. */
+  next?: string;
+  onMark(run: string, call: number): void;
+}
+
 /** One turn's prompt, text, reasoning, tool calls and ending. */
-export function Answer({ run, onMark }: { run: string; onMark(call: number): void }) {
+export function Answer({ run, next, onMark }: Props) {
+  const client = useClient();
   const doc = useDoc(`turn:${run}`);
+  const carried = next !== undefined && client.doc(`turn:${next}`).get("carried") === run;
+  const parts = doc.get<Part[]>("parts")?.slice(0, carried ? -1 : undefined);
+  const select = (call: number, earlier?: string) => onMark(earlier ?? run, call);
   const prompt = doc.get<string | null>("prompt");
   return (
     <>
       {prompt && <p class="cn-prompt">{prompt}</p>}
-      {doc.get<Part[]>("parts")?.map(([key, kind]) => {
+      {parts?.map(([key, kind]) => {
         if (kind === "tool") return <ToolCard key={key} run={run} doc={doc} part={key} />;
-        const text = <Markdown key={key} read={() => source(doc, key)} onMark={onMark} />;
+        const text = <Markdown key={key} read={() => source(doc, key)} onMark={select} />;
         if (kind === "text") return text;
         return (
           <Fold key={key} class="cn-reasoning cn-muted" summary="Reasoning">
@@ -27,7 +38,7 @@ export function Answer({ run, onMark }: { run: string; onMark(call: number): voi
           </Fold>
         );
       })}
-      <Ending doc={doc} />
+      <Ending doc={doc} carried={carried} />
     </>
   );
 }
@@ -41,7 +52,7 @@ function source(doc: Doc, key: string) {
   };
 }
 
-function Ending({ doc }: { doc: Doc }) {
+function Ending({ doc, carried }: { doc: Doc; carried: boolean }) {
   const head = doc.get<Head>("head");
   const failure = head?.failure;
   return (
@@ -54,6 +65,7 @@ function Ending({ doc }: { doc: Doc }) {
       {head?.ending && (
         <p class="cn-ending cn-muted" data-glyph={head.status === "aborted" ? "■" : "↻"}>
           {head.ending}
+          {carried && ", then continued"}
         </p>
       )}
       {failure && (
@@ -75,19 +87,17 @@ function Ending({ doc }: { doc: Doc }) {
   );
 }
 
-/** Copies the Markdown source of the answers of `docs`. */
-export function CopyButton({ docs, kind }: { docs: Doc[]; kind: "plain" | "quiet" }) {
-  const texts = (doc: Doc) => doc.get<Part[]>("parts")?.filter((part) => part[1] === "text") ?? [];
-  if (!docs.some((doc) => texts(doc).length)) return null;
-  const answer = (doc: Doc) =>
-    texts(doc)
-      .map(([key]) => doc.get<string>(key))
-      .join("\n\n");
+/** Copies the Markdown source of a turn's answer. */
+export function CopyButton({ run, kind }: { run: string; kind: "plain" | "quiet" }) {
+  const doc = useClient().doc(`turn:${run}`);
+  const texts = doc.get<Part[]>("parts")?.filter((part) => part[1] === "text");
+  if (!texts?.length) return null;
+  const answer = () => texts.map(([key]) => doc.get<string>(key)).join("\n\n");
   return (
     <button
       type="button"
       class={`cn-button cn-${kind}`}
-      onClick={(event) => copyFrom(event.currentTarget, docs.map(answer).join(""))}
+      onClick={(event) => copyFrom(event.currentTarget, answer())}
     >
       Copy
     </button>

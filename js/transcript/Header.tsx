@@ -16,6 +16,8 @@ const LOOKS: Record<Status, [Tone, string]> = {
   error: ["red", "✕"],
 };
 
+const RESUME_LABELS: Partial<Record<Status, string>> = { detached: "Resume", error: "Try again" };
+
 /** A run's status, announced to screen readers. */
 export function StatusPill({ run }: { run: string }) {
   const gone = useClient().link === "gone";
@@ -37,7 +39,7 @@ export function Title(props: { name?: string | null; model?: string; scripted?: 
   return (
     <>
       {props.name && <b>{props.name}</b>}
-      <span class="cn-muted">{props.model}</span>
+      {props.model !== "scripted" && <span class="cn-muted">{props.model}</span>}
       {props.scripted && (
         <span class="cn-tag" title="No language model is called: these answers follow a script.">
           scripted
@@ -106,7 +108,7 @@ export function ContinueButton({ run }: { run: string }) {
   if (!head?.resumable) return null;
   return (
     <Action run={() => client.request("resume", { run })}>
-      {head.status === "detached" ? "Resume" : "Continue"}
+      {RESUME_LABELS[head.status] ?? "Continue"}
     </Action>
   );
 }

@@ -1,5 +1,5 @@
 import { type Signal, useSignal } from "@preact/signals";
-import { useClient, useDoc } from "../core/context";
+import { useDoc } from "../core/context";
 import { RunActions, Timeline } from "../timeline";
 import { Answer, CopyButton } from "./Answer";
 import { ContinueButton, Figures, LiveControls, StatusPill, Title } from "./Header";
@@ -16,7 +16,6 @@ export function Run({ topic }: { topic: string }) {
 
 /** Any one run in full: header, transcript, waiting calls and timeline. */
 export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] }) {
-  const client = useClient();
   const head = useDoc(`turn:${run}`).get<Head>("head");
   const inspected = useSignal<{ run: string; latest: string } | null>(null);
   const selected: Signal<number | null> = useSignal(null);
@@ -25,7 +24,7 @@ export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] })
   const open = isOpen(head.status);
   // A mark in the text from before a Continue belongs to that earlier run's timeline.
   const shown = inspected.value?.latest === run ? inspected.value.run : run;
-  const select = (marked: string) => (call: number) => {
+  const select = (marked: string, call: number) => {
     inspected.value = { run: marked, latest: run };
     selected.value = call;
   };
@@ -38,14 +37,14 @@ export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] })
         <div class="cn-end">
           <Figures run={run} />
           <ContinueButton run={run} />
-          {!open && <CopyButton docs={runs.map((id) => client.doc(`turn:${id}`))} kind="plain" />}
+          {!open && <CopyButton run={run} kind="plain" />}
           <RunActions key={run} run={run} />
           <LiveControls run={run} />
         </div>
       </div>
       <Scroller follow={open}>
-        {runs.map((id) => (
-          <Answer key={id} run={id} onMark={select(id)} />
+        {runs.map((id, index) => (
+          <Answer key={id} run={id} next={runs[index + 1]} onMark={select} />
         ))}
       </Scroller>
       <Pending run={run} />

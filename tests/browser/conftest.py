@@ -1,6 +1,7 @@
 import pytest
 
 from tests.browser.harness import Server, browser
+from tests.browser.props import Cue
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +30,9 @@ def notebook(lab):
     for book in opened:
         book.close()
     assert not [error.stack for book in opened for error in book.errors]
+
+
+@pytest.fixture
+def cue(tmp_path):
+    """Makes cues by name. Each can be written into a cell with an f-string."""
+    return lambda name: Cue(tmp_path / name)

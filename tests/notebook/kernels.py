@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from filelock import FileLock
+from jupyter_client.manager import start_new_kernel
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[2]
@@ -36,3 +38,75 @@ def _ipykernel_6():
             packages = ["--no-deps", "ipykernel==6.31.0", "nest-asyncio==1.6.0"]
             subprocess.run([*install, "--target", IPYKERNEL_6, *packages], check=True)
     return IPYKERNEL_6
+
+
+class FrontEnd:
+    """Speaks to a real kernel as a notebook page does, with no browser."""
+
+    def __init__(self, kernel_name):
+        self._manager, self._client = start_new_kernel(kernel_name=kernel_name)
+        self.messages = []
+        """All that the kernel has published, as far as it has been read."""
+        self._commands = 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._client.stop_channels()
+        self._manager.shutdown_kernel(now=True)
+
+    def start(self, code, **metadata):
+        content = {"code": textwrap.dedent(code), "silent": False, "allow_stdin": True}
+        return self._send("execute_request", content, metadata)
+
+    def run(self, code, **metadata):
+        """Run a cell, which must not raise, and return what it printed."""
+        return self.finish(self.start(code, **metadata))
+
+    def finish(self, request):
+        self.until(lambda m: _answers(m, request) and m["content"].get("execution_state") == "idle")
+        own = [m["content"] for m in self.messages if _answers(m, request)]
+        assert not [content for content in own if "traceback" in content]
+        return "".join(content.get("text", "") for content in own).strip()
+
+    def until(self, wanted):
+        """The first message that is wanted, read already or yet to come."""
+        found = next(filter(wanted, self.messages), None)
+        while found is None:
+            self.messages.append(self._client.get_iopub_msg(timeout=30))
+            found = self.messages[-1] if wanted(self.messages[-1]) else None
+        return found
+
+    def opened(self, trait):
+        """The comm id and state of the first widget that has this trait."""
+        found = self.until(lambda m: trait in m["content"].get("data", {}).get("state", {}))
+        return found["content"]["comm_id"], found["content"]["data"]["state"]
+
+    def command(self, name, view="", **args):
+        self._commands += 1
+        self.tell({"page": "p", "n": self._commands, "view": view, "name": name, "args": args})
+        return f"p:{self._commands}"
+
+    def tell(self, content):
+        data = {"method": "custom", "content": content}
+        self._send("comm_msg", {"comm_id": self.opened("_script")[0], "data": data}, {})
+
+    def reply(self, command):
+        return told(self.until(lambda m: told(m).get("reply", {}).get("to") == command))["reply"]
+
+    def _send(self, kind, content, metadata):
+        message = self._client.session.msg(kind, content, metadata=metadata)
+        self._client.shell_channel.send(message)
+        return message["msg_id"]
+
+
+def told(message):
+    """What the hub says in a message, if it is one of the hub's."""
+    return (
+        message["content"]["data"].get("content", {}) if message["msg_type"] == "comm_msg" else {}
+    )
+
+
+def _answers(message, request):
+    return message["parent_header"].get("msg_id") == request

@@ -1,0 +1,120 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.widgets import PROPS, answers, button, status
+
+
+def test_a_flood_of_chunks_and_of_widgets_loses_nothing(notebook, server):
+    nb = notebook(
+        f"""
+        {PROPS}
+        class Watch(Middleware):
+            def on_chunk(self, ctx, chunk): ...
+
+        model = play(*(f"{{n}} " for n in range(10_000)))
+        run = Chat(model, middleware=[Watch() for _ in range(5)]).ask("Count")
+        """,
+        """
+        steps = [step for n in range(100) for step in (f"{n} ", 0.02)]
+        runs = [Chat(play(*steps)).start("Count") for _ in range(30)]
+        """,
+    )
+    nb.run(0, 1)
+    expect(answers(nb.widget(0))).to_have_text(" ".join(map(str, range(10_000))))
+    expect(status(nb.widget(1))).to_have_text(["Finished"] * 30)
+    expect(answers(nb.widget(1))).to_have_text([" ".join(map(str, range(100)))] * 30)
+    assert "rate exceeded" not in server.log.read_text()
+
+
+def test_views_that_are_late_doubled_or_miss_messages_end_up_right(notebook, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        import ipywidgets
+        chat = Chat(play("one ", {cue("two")}, "two ", {cue("three")}, "three"))
+        other = Chat(play("something else"))
+        other.ask("Hi")
+        run = chat.start("Count")
+        """,
+        "chat",
+        "ipywidgets.HBox([chat.widget, other.widget])",
+        """
+        from chat_nb._notebook.hub import the_hub
+        wire = the_hub().wire
+        send, lost = wire.send, []
+        wire.send = lambda m: lost.append(m) if "two" in str(m) and not lost else send(m)
+        """,
+        "run",
+    )
+    nb.run(0, 1, 2, 3)
+    expect(answers(nb.widget(2))).to_have_text(["one", "something else"])
+    cue("two").give()
+    expect(answers(nb.widget(1))).to_have_text("one two")
+    assert nb.value("len(lost)") == 1
+
+    nb.js("panel.model.cells.get(1).outputs.clear()")
+    cue("three").give()
+    expect(answers(nb.widget(2))).to_have_text(["one two three", "something else"])
+    expect(answers(nb.widget(0))).to_have_text(["something else", "one two three"])
+    nb.run(4)
+    expect(answers(nb.widget(4))).to_have_text("one two three")
+
+
+def test_a_reload_mid_stream_shows_the_whole_answer(notebook, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        run = Chat(play("before ", {cue("go")}, "after", STALL)).start("Hi")
+        """,
+        app="notebook",
+    )
+    nb.run(0)
+    expect(answers(nb.widget(0))).to_have_text("before")
+    nb.reload()
+    expect(answers(nb.widget(0))).to_have_text("before")
+    cue("go").give()
+    expect(answers(nb.widget(0))).to_have_text("before after")
+    button(nb.widget(0), "Stop").click()
+    expect(status(nb.widget(0))).to_have_text("Stopped")
+
+
+@pytest.mark.parametrize("how", ["restartKernel", "shutdown"])
+def test_a_widget_says_when_its_kernel_is_gone(notebook, how):
+    nb = notebook(
+        f"""
+        {PROPS}
+        chat = Chat(play("Half", STALL))
+        chat.start("Hi")
+        chat
+        """
+    )
+    nb.run(0)
+    chat = nb.widget(0).last
+    expect(answers(chat)).to_have_text("Half")
+    nb.js(f"await panel.sessionContext.{how}()")
+    expect(chat.get_by_role("alert")).to_contain_text("is gone")
+    expect(status(chat)).not_to_have_text("Running")
+    expect(answers(chat)).to_have_text("Half")
+    expect(chat.get_by_role("textbox")).to_be_disabled()
+    expect(button(nb.widget(0), "Stop").and_(nb.page.locator(":enabled"))).to_have_count(0)
+
+
+def test_a_page_that_never_got_the_bundle_asks_for_it(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        kernel = get_ipython().kernel
+        send = kernel.session.send
+
+        def lose_one(socket, kind, content=None, *args, **options):
+            if kind == "comm_open" and "_script" in content["data"]["state"]:
+                del kernel.session.send
+            else:
+                return send(socket, kind, content, *args, **options)
+
+        kernel.session.send = lose_one
+        run = Chat(play("Here after all.")).start("Hi")
+        """
+    )
+    nb.run(0)
+    expect(answers(nb.widget(0))).to_have_text("Here after all.")

@@ -1,0 +1,199 @@
+import json
+
+from playwright.sync_api import expect
+
+from tests.browser.widgets import PROPS, answers, button, log, status
+
+
+def clipboard(nb):
+    return nb.page.evaluate("navigator.clipboard.readText()")
+
+
+def test_the_composer_works_while_another_cell_runs(notebook, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        from ag_ui.core import ReasoningMessageContentEvent as Thought
+        first = [Thought(message_id="r", delta="Let me think."), "**Hello**", Usage(1200, 34)]
+        chat = Chat(Scripted(first, ["Half", STALL, " and the rest."], ValueError("no luck")))
+        chat
+        """,
+        f"{cue('asleep')}.give(); {cue('wake')}.block()",
+    )
+    nb.start(0, 1)
+    chat = nb.widget(0)
+    box = chat.get_by_role("textbox")
+    cue("asleep").block()
+
+    box.press_sequentially("one")
+    box.press("Shift+Enter")
+    box.press_sequentially("two")
+    box.dispatch_event("keydown", {"key": "Enter", "isComposing": True})
+    expect(box).to_have_value("one\ntwo")
+    box.press("Enter")
+    expect(box).to_have_value("")
+    expect(answers(chat)).to_have_text(["Hello"])
+    expect(log(chat)).to_contain_text("first token")
+    expect(log(chat)).to_contain_text("1,200 tokens in, 34 out")
+    expect(log(chat)).not_to_contain_text("Let me think.")
+    button(chat, "Copy").click()
+    expect(button(chat, "Copied")).to_be_visible()
+    assert clipboard(nb) == "**Hello**"
+    chat.get_by_text("Reasoning").click()
+    expect(log(chat)).to_contain_text("Let me think.")
+
+    box.fill("second")
+    button(chat, "Send").click()
+    expect(answers(chat).last).to_have_text("Half")
+    button(chat, "Stop").click()
+    expect(log(chat)).to_contain_text("stopped by you")
+    button(chat, "Continue").click()
+    expect(answers(chat).last).to_have_text("Half and the rest.")
+    expect(button(chat, "Continue")).to_have_count(0)
+
+    box.fill("third")
+    box.press("Enter")
+    expect(status(chat)).to_have_text("Failed")
+    expect(log(chat)).to_contain_text("no luck")
+    expect(log(chat)).not_to_contain_text("most recent call last")
+    chat.get_by_text("Traceback").click()
+    expect(log(chat)).to_contain_text("most recent call last")
+
+    button(chat, "Timeline").first.click()
+    expect(chat.get_by_text("Hooks", exact=True)).to_have_count(1)
+    cue("wake").give()
+    nb.wait()
+    prompts = nb.value("[m.content for m in chat.messages if m.role == 'user']")
+    assert prompts == ["one\ntwo", "second", "third"]
+
+
+def test_keys_stay_in_the_widget_until_escape(notebook):
+    nb = notebook(f"{PROPS}\nchat = Chat(play('Half', STALL))\nchat", "print('never run')")
+    nb.run(0)
+    chat, keyboard = nb.widget(0), nb.page.keyboard
+    state = "return [panel.model.cells.length, panel.content.activeCellIndex]"
+
+    chat.get_by_role("textbox").click()
+    keyboard.type("add")
+    keyboard.press("Enter")
+    expect(answers(chat)).to_have_text("Half")
+    for focused in (log(chat), button(chat, "Timeline"), button(chat, "Stop")):
+        focused.focus()
+        for key in ("a", "d", "d", "ArrowDown", "ArrowUp", "m"):
+            keyboard.press(key)
+    keyboard.press("Enter")
+    expect(status(chat)).to_have_text("Stopped")
+    for key in ("a", "Shift+Enter"):  # the focused Stop button has just vanished
+        keyboard.press(key)
+    assert nb.js(state) == [3, 0]
+    expect(status(chat)).to_have_text("Stopped")
+
+    keyboard.press("Escape")
+    keyboard.press("b")
+    nb.page.wait_for_function("jupyterapp.shell.currentWidget.model.cells.length === 4")
+
+
+def test_a_person_approves_denies_and_answers_while_the_cell_waits(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        from typing import Literal
+        from pydantic import BaseModel, Field
+
+        class Delivery(BaseModel):
+            city: str = Field(min_length=3)
+            speed: Literal["slow", "fast"]
+            boxes: int = 1
+            gift: bool = False
+
+        @tool(needs_approval=True)
+        def refund(order: int) -> str:
+            return f"refunded {{order}}"
+
+        @tool(client=True)
+        def ask_delivery(question: str) -> Delivery: ...
+
+        calls = [ToolCall("refund", {{"order": 1}}), ToolCall("refund", {{"order": 2}})]
+        model = Scripted(calls, ToolCall("ask_delivery", {{"question": "Where to?"}}), "Done.")
+        chat = Chat(model, tools=[refund, ask_delivery])
+        chat.ask("Refund both")
+        """
+    )
+    nb.start(0)
+    widget = nb.widget(0)
+    expect(status(widget)).to_have_text("Waiting for you")
+    expect(button(widget, "Approve")).to_have_count(2)
+    assert nb.violations() == []
+    button(widget, "Approve").first.click()
+    expect(button(widget, "Approve")).to_have_count(1)
+    widget.get_by_label("Reason for denying").fill("too old")
+    button(widget, "Deny").click()
+
+    widget.get_by_label("City").fill("X")
+    widget.get_by_label("Speed").select_option(label="fast")
+    widget.get_by_label("Gift").check()
+    button(widget, "Answer").click()
+    expect(widget.get_by_role("alert")).to_contain_text("at least 3 characters")
+    assert nb.violations() == []
+    widget.get_by_label("City").fill("Oslo")
+    widget.get_by_label("City").press("Enter")
+
+    expect(status(widget)).to_have_text("Finished")
+    nb.wait()
+    results = nb.value("[m.content for m in chat.messages if m.role == 'tool']")
+    assert results[0] == "refunded 1"
+    assert "too old" in results[1]
+    assert json.loads(results[2]) == {"city": "Oslo", "speed": "fast", "boxes": 1, "gift": True}
+
+
+def test_a_childs_progress_and_approvals_reach_the_top(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        @tool(needs_approval=True)
+        def pay() -> str:
+            return "paid"
+
+        def delegating(name, child):
+            model = Scripted([f"{{name}} is on it.", ToolCall("helper", {{"task": "pay"}})], "OK")
+            return Chat(model, name=name, tools=[child.as_tool(name="helper", description="Helps")])
+
+        clerk = Chat(Scripted(ToolCall("pay", {{}}), "Paid."), name="clerk", tools=[pay])
+        delegating("boss", delegating("manager", clerk)).ask("Pay the bill")
+        """
+    )
+    nb.start(0)
+    widget = nb.widget(0)
+    expect(widget.locator(".cn-tool")).to_contain_text("manager is on it.")
+    expect(status(widget)).to_have_text("Waiting for you")
+    expect(widget).to_contain_text("asked by clerk")
+    button(widget, "Approve").click()
+    expect(status(widget)).to_have_text("Finished")
+
+
+def test_a_paused_run_steps_resumes_and_continues_in_place(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        class Guard(Middleware):
+            def on_start(self, ctx): ...
+            def on_iteration(self, ctx): ...
+
+        chat = Chat(Scripted(["Half", STALL, " and the rest."]), middleware=[Guard()])
+        point = chat.break_at(hook="on_start")
+        chat.ask("Hi")
+        point.remove()
+        """
+    )
+    nb.start(0)
+    widget = nb.widget(0)
+    expect(status(widget)).to_have_text("Paused before Guard.on_start")
+    button(widget, "Step").click()
+    expect(status(widget)).to_have_text("Paused before Guard.on_iteration")
+    button(widget, "Resume").click()
+    expect(answers(widget)).to_have_text("Half")
+    button(widget, "Stop").click()
+    nb.wait()
+    button(widget, "Continue").click()
+    expect(answers(widget)).to_have_text(["Half and the rest."])
+    expect(status(widget)).to_have_text("Finished")

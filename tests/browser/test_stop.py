@@ -1,0 +1,125 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.widgets import PROPS, answers, button, log, status
+
+SILENT = f"""
+{PROPS}
+witness = Witness()
+chat = Chat(play("Half an answer", STALL), middleware=[witness])
+"""
+ABORTED = ["abort", "Half an answer"]
+
+
+def stop(widget):
+    expect(answers(widget)).to_have_text("Half an answer")
+    button(widget, "Stop").click()
+    expect(status(widget)).to_have_text("Stopped")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "app", "version"), [("python3", "lab", "7"), ("ipykernel6", "notebook", "6")]
+)
+def test_stop_works_whatever_the_kernel_is_doing(notebook, cue, kernel, app, version):
+    nb = notebook(
+        SILENT,
+        "run = chat.ask('blocking'); print('released after', witness.ended)",
+        "run = await chat.start('awaiting')",
+        "run = chat.start('behind a sleeping cell')",
+        f"{cue('asleep')}.give(); {cue('wake')}.block()",
+        "run = Chat(play('Half an answer', STALL), middleware=[witness], loop='kernel').ask('Hi')",
+        "print('Run All went on')",
+        kernel=kernel,
+        app=app,
+    )
+    nb.start(*range(7))
+
+    stop(nb.widget(1))
+    expect(log(nb.widget(1))).to_contain_text("stopped by you")
+    expect(nb.output(1)).to_contain_text(f"released after {[ABORTED]}")
+    stop(nb.widget(2))
+    cue("asleep").block()
+    stop(nb.widget(3))
+    cue("wake").give()
+    stop(nb.widget(5))
+
+    expect(nb.output(6)).to_contain_text("Run All went on")
+    expect(nb.page.locator(".chat-nb")).to_have_count(4)
+    assert nb.value("witness.ended") == [ABORTED] * 4
+    assert nb.value("__import__('ipykernel').__version__").startswith(version)
+
+
+@pytest.mark.parametrize(("kernel", "app"), [("python3", "notebook"), ("ipykernel6", "lab")])
+def test_the_interrupt_button_gives_the_same_teardown(notebook, kernel, app):
+    nb = notebook(
+        SILENT,
+        "chat.ask('blocking')",
+        "await chat.start('awaiting')",
+        "Chat(play('All is well.')).ask('And now?')",
+        kernel=kernel,
+        app=app,
+    )
+    nb.run(0)
+    for cell, raised in [(1, "KeyboardInterrupt"), (2, "CancelledError")]:
+        nb.start(cell)
+        expect(answers(nb.widget(cell))).to_have_text("Half an answer")
+        nb.interrupt()
+        expect(status(nb.widget(cell))).to_have_text("Stopped")
+        expect(nb.output(cell)).to_contain_text(raised)
+        nb.wait()
+        assert nb.value("witness.ended") == [ABORTED] * cell
+    nb.run(3)
+    expect(answers(nb.widget(3))).to_have_text("All is well.")
+
+
+def test_without_the_tap_it_streams_and_stop_says_what_to_do(notebook):
+    nb = notebook(SILENT, "chat.ask('blocking')", "chat.start('free')", kernel="untapped")
+    nb.start(0, 1)
+    widget = nb.widget(1)
+    expect(answers(widget)).to_have_text("Half an answer")
+
+    button(widget, "Stop").click()
+    expect(button(widget, "Stopping…")).to_be_disabled()
+    expect(widget.get_by_role("alert")).to_contain_text("interrupt button")
+    expect(status(widget)).to_have_text("Running")
+    nb.interrupt()
+    expect(status(widget)).to_have_text("Stopped")
+    expect(widget.get_by_role("alert")).to_have_count(0)
+
+    nb.wait()
+    nb.run(2)
+    stop(nb.widget(2))
+    assert nb.value("witness.ended") == [ABORTED] * 2
+
+
+def test_what_outlasts_a_stop_is_shown(notebook, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        def dig() -> str:
+            {cue("digging")}.give()
+            {cue("dug")}.block()
+            return "late treasure"
+
+        class Slow(Middleware):
+            async def on_abort(self, ctx, info):
+                await {cue("saved")}.wait()
+                raise OSError("disk full")
+
+        run = Chat(play(ToolCall("dig", {{}})), tools=[dig], middleware=[Slow()]).start("Dig")
+        """
+    )
+    nb.run(0)
+    widget = nb.widget(0)
+    cue("digging").block()
+    button(widget, "Stop").click()
+    expect(status(widget)).to_have_text("Stopping")
+    expect(button(widget, "Stopping…")).to_be_disabled()
+
+    cue("saved").give()
+    expect(status(widget)).to_have_text("Stopped")
+    expect(log(widget)).to_contain_text("disk full")
+    expect(log(widget)).to_contain_text("Still running in its thread")
+    cue("dug").give()
+    expect(log(widget)).to_contain_text("its result was discarded")
+    expect(log(widget)).not_to_contain_text("late treasure")

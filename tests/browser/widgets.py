@@ -1,0 +1,19 @@
+"""Finding things in a widget as a screen reader would."""
+
+PROPS = "from tests.browser.props import *"
+
+
+def button(widget, name):
+    return widget.get_by_role("button", name=name, exact=True)
+
+
+def status(widget):
+    return widget.get_by_role("status")
+
+
+def log(widget):
+    return widget.get_by_role("log")
+
+
+def answers(widget):
+    return widget.locator(".cn-markdown")

@@ -1,0 +1,34 @@
+from types import SimpleNamespace
+
+from chat_nb._notebook import wire
+from chat_nb._notebook.pages import Pages
+from chat_nb._notebook.tap import Tap
+
+
+def test_a_page_that_stops_answering_is_forgotten():
+    pages = Pages()
+    pages.report("closed", ["a"])
+    for second in range(5, 21):
+        pages.report("open", ["b"])
+        assert pages.showing() == {"a": 1, "b": 1}
+        pages.roll_call(second)
+    assert pages.showing() == {"b": 1}
+
+
+def test_a_flood_of_messages_is_slowed_and_a_few_are_not(monkeypatch):
+    slept = []
+    clock = SimpleNamespace(monotonic=lambda: 100 + sum(slept), sleep=slept.append)
+    monkeypatch.setattr(wire, "time", clock)
+    paced = wire.Wire(print)
+    for _ in range(100):
+        paced.pace(1)
+    assert slept == []
+    for _ in range(2900):
+        paced.pace(1)
+    assert sum(slept) > 3  # the server's limit is 3,000 in any three seconds
+
+
+def test_a_kernel_without_the_expected_internals_is_left_alone():
+    tap = Tap(object(), print)
+    tap.pump()
+    assert (tap.always_hears, tap.control_type) == (False, "")
