@@ -96,6 +96,11 @@ def anthropic_text(*chunks, finish="end_turn"):
     return anthropic_message(*anthropic_block({"type": "text", "text": ""}, *deltas), finish=finish)
 
 
+def agui_run(*events, **ending):
+    ids = {"threadId": "t", "runId": "r"}
+    return [{"type": "RUN_STARTED", **ids}, *events, {"type": "RUN_FINISHED", **ids, **ending}]
+
+
 class Server(ThreadingHTTPServer):
     """`with Server(*replies) as server` answers each POST with the next reply, or else the last.
 

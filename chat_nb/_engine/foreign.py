@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from ag_ui.core import Message, ToolMessage
+
+from chat_nb._engine import gate
 from chat_nb._engine.errors import describe, message_of
+from chat_nb._engine.journal import Journal
 from chat_nb._engine.middleware import hooks_of, name_of
 from chat_nb._engine.model import Output, Request, ToolCall, label_of
-from chat_nb._engine.people import Answer, ask_person, wait_for_answers
+from chat_nb._engine.notes import Note
+from chat_nb._engine.people import Answer, answer_to, ask_person, wait_for_answers
 from chat_nb._engine.snapshot import plain
 from chat_nb._engine.source import Source
+from chat_nb._engine.tool_phase import INTERRUPTED
 from chat_nb._engine.trace import Effect
+from chat_nb._engine.transcript import Plain
 
 if TYPE_CHECKING:
     from chat_nb._engine.plan import Plan
@@ -23,7 +30,7 @@ class ForeignAgent(ABC):
     """To the engine its whole turn is one model call, with `TOOL_CALL_RESULT` events in it."""
 
     label: str
-    _recoverable: ClassVar[bool] = False
+    _recoverable = False
     """Whether calling it again with the history so far continues the turn and reruns no tool."""
     _inert_hooks: ClassVar[Mapping[str, str]] = {
         "on_before_tool_call": "the agent runs its own tools",
@@ -38,13 +45,16 @@ class ForeignAgent(ABC):
 
 
 def inert_hooks(plan: Plan) -> list[str]:
-    """A message for each hook that cannot take effect on this plan's model."""
+    """A message for each hook that cannot take effect on this plan's model.
+
+    A middleware that does its job without some of them lists those in `_optional_hooks`.
+    """
     inert = plan.model._inert_hooks if isinstance(plan.model, ForeignAgent) else {}
     return [
         f"{name_of(middleware)}.{hook} has no effect on {label_of(plan.model)}: {inert[hook]}."
         for middleware in plan.middleware
         for hook in hooks_of(middleware)
-        if hook in inert
+        if hook in inert and hook not in getattr(middleware, "_optional_hooks", ())
     ]
 
 
@@ -58,6 +68,10 @@ class AgentHost:
         self.run_id = run.journal.header.run_id
         self.thread_id = run.journal.header.thread_id
         self.failed_calls: set[str] = set()
+        self.is_repeat = run.journal.transcript.model_calls > 0
+        """Whether the agent was called before in this run, by this process or an earlier one."""
+        self.paused_calls = _paused_calls(run.journal) if self.is_repeat else {}
+        """The calls that were waiting for a person then, each with the schema of its answer."""
 
     def now(self) -> float:
         return self._journal.now()
@@ -69,6 +83,44 @@ class AgentHost:
     def tool_failed(self, call_id: str) -> None:
         """Call this before yielding a result that is a failure."""
         self.failed_calls.add(self._source.call_ids.get(call_id, call_id))
+
+    def observe(self, event: Any) -> None:
+        """The agent runs its own tools, so their events are all that tells when they ran."""
+        journal, id = self._journal, getattr(event, "tool_call_id", "")
+        call = journal.transcript.calls.get(id)
+        if event.type == "TOOL_CALL_END" and call:
+            journal.note("tool_start", id=id)
+        elif event.type == "TOOL_CALL_RESULT" and call and call.started is not None:
+            denied = (answer := answer_to(journal, id)) and not answer.approved
+            state = "denied" if denied else "failed" if id in self.failed_calls else "ok"
+            duration = journal.now() - call.started
+            journal.note("tool_end", id=id, state=state, duration=duration, abandoned=False)
+
+    def history(self) -> list[Plain]:
+        """The history as it was before `on_config`."""
+        return self._run.history()
+
+    def open_calls(self) -> dict[str, ToolCall]:
+        """The calls that have no result, by id."""
+        calls = self._journal.transcript.unanswered()
+        return {call.id: ToolCall(call.name, call.parsed_args() or {}, call.id) for call in calls}
+
+    def repair(self, messages: list[Message], keep: Container[str] = ()) -> list[Message]:
+        """End the calls that an earlier attempt left open, and put that in `messages`.
+
+        Those in `keep` stay open, and so have no result in what is returned.
+        """
+        ids, content = self.open_calls(), gate.error_content(INTERRUPTED)
+        for id in ids:
+            if id not in keep:
+                gate.end_call(self._journal, id, "interrupted", content)
+        repaired: list[Message] = []
+        for message in messages:
+            if not (isinstance(message, ToolMessage) and message.tool_call_id in ids):
+                repaired.append(message)
+            elif message.tool_call_id not in keep:
+                repaired.append(message.model_copy(update={"content": content, "error": content}))
+        return repaired
 
     def lane(self, name: str, hooks: Mapping[str, str]) -> None:
         """Give one of the agent's middleware a lane. `hooks` maps each to where it is defined."""
@@ -117,10 +169,26 @@ class AgentHost:
         """Wait for the person to approve each call or, with a JSON schema, to answer it."""
         ids = [self._source.call_ids.get(call.id, call.id) for call in calls]
         for id, call in zip(ids, calls, strict=True):
+            if id in self.paused_calls and answer_to(self._journal, id):
+                continue  # answered while no process had the agent running
             # Show the arguments as they left the middleware, if they have come that way.
             seen = self._journal.transcript.calls.get(id)
             args = seen.parsed_args() if seen else None
-            ask_person(
-                self._run, ToolCall(call.name, call.args if args is None else args, id), schema
-            )
-        return await wait_for_answers(self._journal, ids)
+            shown = ToolCall(call.name, call.args if args is None else args, id)
+            ask_person(self._run, shown, schema)
+        answers = await wait_for_answers(self._journal, ids)
+        for id in ids:
+            self.paused_calls.pop(id, None)
+            self._journal.note("tool_start", id=id)
+        self._run.commit()  # from here on the call may have run, which a later process must know
+        return answers
+
+
+def _paused_calls(journal: Journal) -> dict[str, dict[str, Any] | None]:
+    paused = {}
+    for note in (entry for entry in journal.entries if isinstance(entry, Note)):
+        if note.kind == "waiting":
+            paused[note.data["id"]] = note.data["schema"]
+        elif note.kind in ("tool_start", "tool_end"):
+            paused.pop(note.data["id"], None)
+    return paused

@@ -16,7 +16,8 @@ from chat_nb._engine.kinds import to_messages
 from chat_nb._engine.model import Request, ToolCall, Usage
 from chat_nb._engine.source import Source
 from chat_nb._engine.transcript import NO_RESULT, Transcript
-from chat_nb.agents._base import Adapter, EventFilter, Turn
+from chat_nb.agents._base import Adapter, Turn
+from chat_nb.agents._events import EventFilter
 from chat_nb.agents._questions import Question, ask
 from chat_nb.models import _http
 from chat_nb.models._extras import require

@@ -20,6 +20,9 @@ Turn = AsyncGenerator[Output, None]
 
 
 class Adapter(ForeignAgent):
+    _may_start_over = True
+    """Whether running the agent from the history so far repeats none of its work."""
+
     def __repr__(self) -> str:
         return f"<{self.label}>"
 
@@ -27,10 +30,15 @@ class Adapter(ForeignAgent):
     def _turn(self, request: Request, host: AgentHost) -> Turn:
         """Run the agent to the end of its answer. Text must be yielded as `str`."""
 
-    async def _stream(self, request: Request, host: AgentHost) -> AsyncIterator[Output]:
+    def _ignored(self, request: Request, host: AgentHost) -> Iterator[str]:
+        """What the request asks for that cannot take effect."""
         if request.tools:
             names = ", ".join(tool.name for tool in request.tools)
-            host.notice(f"{self.label} runs its own tools, and is not offered these: {names}.")
+            yield f"runs its own tools, and is not offered these: {names}."
+
+    async def _stream(self, request: Request, host: AgentHost) -> AsyncIterator[Output]:
+        for message in self._ignored(request, host):
+            host.notice(f"{self.label} {message}")
         continuation = Continuation(without_questions(request.messages))
         turn = self._turn(replace(request, messages=continuation.messages), host)
         running: set[str] = set()
@@ -41,7 +49,7 @@ class Adapter(ForeignAgent):
                     for new in continuation.without_repeats([output]):
                         yield new
         except Exception as error:
-            failure = explained(self.label, error, in_tool=bool(running))
+            failure = explained(self.label, error, final=bool(running) or not self._may_start_over)
             if failure is error:
                 raise
             raise failure from error
@@ -63,34 +71,3 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return f"```json\n{json.dumps(plain(value), indent=2, ensure_ascii=False)}\n```"
-
-
-class EventFilter:
-    """Readies an agent's own AG-UI events for the engine."""
-
-    def __init__(self) -> None:
-        self._thoughts: set[str] = set()
-        self._earlier_calls: set[str] = set()
-        self._calls: set[str] = set()
-
-    def __call__(self, event: Any) -> Iterator[Output]:
-        match event.type:
-            case "TEXT_MESSAGE_CONTENT" | "TEXT_MESSAGE_CHUNK":
-                yield event.delta or ""
-            case "RUN_STARTED":
-                self._earlier_calls |= self._calls
-            case "RUN_FINISHED":
-                pass
-            case "REASONING_ENCRYPTED_VALUE":
-                # Agents also use it to tag other messages, which would show as empty reasoning.
-                if event.entity_id in self._thoughts:
-                    yield event
-            case "TOOL_CALL_START" | "TOOL_CALL_ARGS" | "TOOL_CALL_END" | "TOOL_CALL_CHUNK":
-                # A resumed run may announce again the call that it was interrupted in.
-                self._calls.add(event.tool_call_id)
-                if event.tool_call_id not in self._earlier_calls - {None}:
-                    yield event
-            case kind:
-                if kind.startswith("REASONING"):
-                    self._thoughts.add(event.message_id)
-                yield event

@@ -10,15 +10,15 @@ from chat_nb.models import _http
 _SDKS = ("openai", "anthropic")
 
 
-def explained(label: str, error: Exception, in_tool: bool) -> Exception:
-    """The error to raise for `error`. One that came out of a tool is always final."""
+def explained(label: str, error: Exception, final: bool) -> Exception:
+    """The error to raise for `error`. With `final`, it is never one that recovery retries."""
     if isinstance(error, ChatError):
         return error
     call: Any = next(filter(_is_failed_call, _causes(error)), None)
     _learn_keys(error)
     _http.without_keys(error)
     message = f"{label} raised {type(error).__name__}: {_http.quote(message_of(error))}"
-    if in_tool or not call:
+    if final or not call:
         return ModelError(message)
     if response := getattr(call, "response", None):
         fault = _http.fault_of(response.status_code)

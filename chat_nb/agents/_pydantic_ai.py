@@ -9,7 +9,8 @@ from ag_ui.core import Message, RunAgentInput
 from chat_nb._engine.errors import UsageError
 from chat_nb._engine.foreign import AgentHost
 from chat_nb._engine.model import Output, Request, ToolCall, Usage
-from chat_nb.agents._base import Adapter, EventFilter, Turn, as_text
+from chat_nb.agents._base import Adapter, Turn, as_text
+from chat_nb.agents._events import EventFilter
 from chat_nb.agents._questions import Question, ask
 from chat_nb.models._extras import require
 
@@ -41,8 +42,14 @@ class PydanticAI(Adapter):
             "model_settings": request.options or None,
             "usage": watcher.usage,
         }
-        messages = request.messages
+        messages = host.repair(request.messages, keep=host.paused_calls)
+        calls = host.open_calls()
+        questions = [Question(calls[id], schema) for id, schema in host.paused_calls.items()]
         while True:
+            if questions:
+                async for output in ask(host, questions):
+                    yield output
+                settings["deferred_tool_results"] = _results(questions)
             adapter = self._adapter(host, messages)
             native = watcher.watch(adapter.run_stream_native(**settings))
             async with contextlib.aclosing(adapter.transform_stream(native)) as events:
@@ -58,10 +65,7 @@ class PydanticAI(Adapter):
             if not isinstance(result.output, DeferredToolRequests):
                 break
             questions = _questions(result.output)
-            async for output in ask(host, questions):
-                yield output
             settings["message_history"], messages = result.all_messages(), []
-            settings["deferred_tool_results"] = _results(questions)
         if result.output is not None and not result.response.text:
             yield as_text(result.output)
 

@@ -35,8 +35,14 @@ class Question:
 async def ask(host: AgentHost, questions: list[Question]) -> AsyncGenerator[Output, None]:
     """Show the questions, and return once each has its `answer`. Approvals are asked together."""
     ours = [question for question in questions if question.call.id.startswith(_PREFIX)]
+    earlier = [call for id, call in host.open_calls().items() if id.startswith(_PREFIX)]
     for question in ours:
-        yield question.call
+        # After a restart, the question may be on screen already.
+        if same := next((call for call in earlier if call.args == question.call.args), None):
+            earlier.remove(same)
+            question.call = same
+        else:
+            yield question.call
     approvals = [question for question in questions if question.schema is None]
     forms = [[question] for question in questions if question.schema is not None]
     for group in filter(None, [approvals, *forms]):

@@ -9,6 +9,7 @@ from ag_ui.core import Message, ToolCallStartEvent, UserMessage
 from chat_nb._engine.model import Output
 from chat_nb.models._text import partial_answer
 
+ID_PREFIX = "continue-"
 _CUE_LENGTH = 40
 _SHORTEST_REPEAT = 3
 _LONGEST_REPEAT = 2000  # short of repeating the whole answer
@@ -41,7 +42,9 @@ class Continuation:
             cue = min((at for at in self._starts if at >= earliest), default=earliest)
             self._starts.add(cue)
             instruction = _INSTRUCTION.format(cue=partial[cue:])
-            self.messages.append(UserMessage(id=uuid.uuid4().hex, content=instruction))
+            self.messages.append(
+                UserMessage(id=f"{ID_PREFIX}{uuid.uuid4().hex}", content=instruction)
+            )
 
     def without_repeats(self, outputs: Iterable[Output]) -> Iterator[Output]:
         """Pass `outputs` on, holding text back for as long as it may be a repeat."""

@@ -40,8 +40,10 @@ def said_length(text: str, partial: str) -> int:
     nearby = ours[: 2 * len(theirs) + 8]
     blocks = SequenceMatcher(None, _bare(nearby), _bare(theirs)).get_matching_blocks()[:-1]
     ahead = blocks[-1].a - blocks[-1].b if blocks else 0
-    said = "".join(ours[: len(theirs) + ahead])
-    return len(said if partial[-1].isspace() else said.rstrip())
+    *whole, last = ours[: len(theirs) + ahead] or [""]
+    if last.lower().startswith(theirs[-1].lower()):  # it may have stopped in mid-word
+        last = theirs[-1]
+    return len("".join(whole) + (last if partial[-1].isspace() else last.rstrip()))
 
 
 def _bare(pieces: list[str]) -> list[str]:

@@ -92,6 +92,7 @@ async def test_an_interrupted_turn_is_continued_rather_than_skipped():
         ("WRITE TO ", "ada@example.com or call the desk today"),
         ("Write to [email] ", "or call the desk today"),
         ("Write to [an email address] or call", " the desk today"),
+        ("Write to [email] or ca", "ll the desk today"),
         ("Write or call ", "the desk today"),
         ("Jevgr gb ", "ada@example.com or call the desk today"),
     ],

@@ -21,12 +21,12 @@ class Llama:
         )
 
     def wait_until_idle(self, timeout=60):
-        """Returns the seconds that it took for the server to be up and generating nothing."""
-        started = time.monotonic()
-        while (waited := time.monotonic() - started) < timeout:
+        """Wait for the server to be up, and generating nothing."""
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
             try:
                 if self.metric("requests_processing") == 0:
-                    return waited
+                    return
             except OSError:
                 pass  # still loading
             time.sleep(0.02)

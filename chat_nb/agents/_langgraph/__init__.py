@@ -1,7 +1,7 @@
 """A LangChain agent or a LangGraph graph. Only this package's other modules import LangChain."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -20,8 +20,6 @@ class LangGraph(Adapter):
     the prompt, for a graph whose state has no `messages`. An interrupt becomes an approval, or
     a form if it has a `response_schema`, or else if `answers` gives the type that it waits for.
     """
-
-    _recoverable = True
 
     def __init__(
         self,
@@ -51,14 +49,25 @@ class LangGraph(Adapter):
         self._context = context
         self._input = input
         self._schema = None if answers is None else TypeAdapter(answers).json_schema()
+        # Any other graph could repeat what its nodes did, so only a pause in it is recovered.
+        made_by = (agent.config or {}).get("metadata", {}).get("ls_integration")
+        self._may_start_over = made_by == "langchain_create_agent" and input is None
+        self._recoverable = self._may_start_over or bool(agent.checkpointer)
         self.label = f"langgraph:{'agent' if agent.name == 'LangGraph' else agent.name}"
+
+    def _ignored(self, request: Request, host: AgentHost) -> Iterator[str]:
+        yield from super()._ignored(request, host)
+        if request.options:
+            yield "ignores options. Set them on the agent's own model."
+        if self._input and request.system:
+            yield "is given the prompt alone, and ignores system."
+        given = [(message.id, message.content) for message in request.messages[:-1]]
+        edited = given != [(plain["id"], plain.get("content")) for plain in host.history()[:-1]]
+        if edited and (self._input or self._agent.checkpointer):
+            yield "keeps its own history, so on_config can change only the new prompt."
 
     def _turn(self, request: Request, host: AgentHost) -> Turn:
         from chat_nb.agents._langgraph.turn import GraphTurn
 
-        if request.options:
-            host.notice(f"{self.label} ignores options. Set them on the agent's own model.")
-        if request.system and self._input:
-            host.notice(f"{self.label} is given the prompt alone, and ignores system.")
         turn = GraphTurn(self._agent, host, self._config, self._context, self._schema)
-        return turn.run(request, self._input)
+        return turn.run(request, self._input, self._may_start_over)

@@ -9,6 +9,7 @@ from langchain_core import messages as lc
 
 from chat_nb._engine.model import Request
 from chat_nb._engine.transcript import NO_RESULT
+from chat_nb.models._continuation import ID_PREFIX
 from chat_nb.models._text import arguments_of, text_of
 
 
@@ -20,6 +21,11 @@ def messages_in(state: Any) -> list[lc.BaseMessage]:
     items = found if isinstance(found, list) else [found]
     readable = [item for item in items if isinstance(item, lc.BaseMessage | dict | tuple)]
     return lc.convert_to_messages(readable)
+
+
+def prompt_of(request: Request) -> str:
+    asked = [m for m in request.messages if m.role == "user" and not m.id.startswith(ID_PREFIX)]
+    return text_of(asked[-1]) if asked else ""
 
 
 def unseen(request: Request, held: list[lc.BaseMessage], interrupted: bool) -> list[lc.BaseMessage]:

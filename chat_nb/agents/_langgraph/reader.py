@@ -19,8 +19,11 @@ class Reader:
     """Text is shown as models stream it. Tool calls and results are shown once they are in the
     graph's state, as is any message that no model streamed."""
 
-    def __init__(self, graph: Any, host: AgentHost, earlier: list[BaseMessage]) -> None:
-        self.open_calls: dict[str, ToolCall] = {}
+    def __init__(
+        self, graph: Any, host: AgentHost, earlier: list[BaseMessage], calls: dict[str, ToolCall]
+    ) -> None:
+        self.open_calls = dict(calls)
+        self._resumed_calls = set(calls)
         self._host = host
         self._tool_nodes = {"tools"} | {
             name for name, node in graph.nodes.items() if isinstance(node.bound, ToolNode)
@@ -114,8 +117,9 @@ class Reader:
 
     def _reply(self, message: AIMessage) -> Iterator[Output]:
         key, text = _key(message), str(message.text)
-        is_new = key not in self._shown
-        if is_new:
+        if any(call["id"] in self._resumed_calls for call in message.tool_calls):
+            return  # an earlier process showed it
+        if key not in self._shown:
             yield from self._flush()
             streamed = {id: "".join(pieces) for id, pieces in self._streamed.items()}
             # A node may have copied what was streamed into a message of its own.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
+from chat_nb._engine.errors import ModelError
 from chat_nb._engine.foreign import AgentHost
 from chat_nb._engine.model import Request
 from chat_nb.agents._base import Turn
@@ -19,9 +21,9 @@ from chat_nb.agents._langgraph.interrupts import questions_for, resume_value
 from chat_nb.agents._langgraph.lanes import traced
 from chat_nb.agents._langgraph.reader import Reader
 from chat_nb.agents._questions import Question, ask
-from chat_nb.models._text import text_of
 
 _MODES = ["messages", "updates", "values"]
+_GIVEN_UP = object()
 
 
 class GraphTurn:
@@ -37,47 +39,70 @@ class GraphTurn:
         self._config = merge_configs({} if "thread_id" in given else thread, config)
         self._context = context
         self._schema = schema
+        self._input: Any = None
 
-    async def run(self, request: Request, make_input: Callable[[str], Any] | None) -> Turn:
+    async def run(
+        self, request: Request, make_input: Callable[[str], Any] | None, may_start_over: bool
+    ) -> Turn:
         state = await self._saved_state()
-        held = history.messages_in(state.values)
-        new = history.unseen(request, held, interrupted=bool(state.next))
-        prompt = next((text_of(m) for m in reversed(request.messages) if m.role == "user"), "")
-        input = make_input(prompt) if make_input else {"messages": new}
-        reader = Reader(self._graph, self._host, [*held, *new])
-        while True:
-            settings = {"context": self._context, "stream_mode": _MODES, "subgraphs": True}
-            stream = self._graph.astream(input, self._config, **settings)
-            async with contextlib.aclosing(stream):
-                async for path, mode, data in stream:
-                    for output in reader.read(path, mode, data):
-                        yield output
+        # A pause outlives a restart if the graph's checkpointer does.
+        paused = bool(self._host.paused_calls and (state.next or state.interrupts))
+        if self._host.is_repeat and not (paused or may_start_over):
+            raise ModelError(
+                "The graph was interrupted. It is not run again by itself, since its nodes may "
+                "have had effects. To run it again, call chat.resume()."
+            )
+        kept = self._host.open_calls() if paused else {}
+        request = replace(request, messages=self._host.repair(request.messages, kept))
+        held = await self._held_messages(state)
+        new = history.unseen(request, held, interrupted=bool(state.tasks))
+        self._input = make_input(history.prompt_of(request)) if make_input else {"messages": new}
+        reader = Reader(self._graph, self._host, [*held, *new], kept)
+        while self._input is not _GIVEN_UP:
+            step = self._ask(state, reader) if paused else self._stream(reader)
+            async with contextlib.aclosing(step):
+                async for output in step:
+                    yield output
             state = await self._graph.aget_state(self._config)
+            paused = not paused
             if not (state.next or state.interrupts):
-                break
-            asked = {
-                i.id: questions_for(i, reader.open_calls, self._schema) for i in state.interrupts
-            }
-            # With no interrupt, the graph was compiled to pause before or after a node.
-            questions = [q for group in asked.values() for q in group]
-            questions = questions or [Question.about({"continue with": state.next})]
-            async for output in ask(self._host, questions):
-                yield output
-            if any(not q.answer.approved and (q.schema or not asked) for q in questions):
-                return  # there is no value that would tell the graph "no"
-            values = {i.id: resume_value(i, asked[i.id]) for i in state.interrupts}
-            input = Command(resume=values) if values else None
-        for output in reader.finish():
+                for output in reader.finish():
+                    yield output
+                return
+
+    async def _stream(self, reader: Reader) -> Turn:
+        settings = {"context": self._context, "stream_mode": _MODES, "subgraphs": True}
+        stream = self._graph.astream(self._input, self._config, **settings)
+        async with contextlib.aclosing(stream):
+            async for path, mode, data in stream:
+                for output in reader.read(path, mode, data):
+                    yield output
+
+    async def _ask(self, state: Any, reader: Reader) -> Turn:
+        """Ask the person what the graph waits for, and make the answers its next input."""
+        asked = [(i, questions_for(i, reader.open_calls, self._schema)) for i in state.interrupts]
+        # With no interrupt, the graph was compiled to pause before or after a node.
+        questions = [question for _, group in asked for question in group]
+        questions = questions or [Question.about({"continue with": state.next})]
+        async for output in ask(self._host, questions):
             yield output
+        if any(not q.answer.approved and (q.schema or not asked) for q in questions):
+            self._input = _GIVEN_UP  # no value would tell the graph "no"
+        else:
+            values = {interrupt.id: resume_value(interrupt, group) for interrupt, group in asked}
+            self._input = Command(resume=values) if values else None
 
     async def _saved_state(self) -> Any:
         try:
-            state = await self._graph.aget_state(self._config)
+            return await self._graph.aget_state(self._config)
         except NotImplementedError:
             self._graph = self._graph.copy({"checkpointer": _threaded(self._graph.checkpointer)})
-            state = await self._graph.aget_state(self._config)
+            return await self._graph.aget_state(self._config)
+
+    async def _held_messages(self, state: Any) -> list[Any]:
         # Naming the checkpoint leaves out a half-done step's writes, which new input discards.
-        return await self._graph.aget_state(state.config) if state.tasks else state
+        saved = await self._graph.aget_state(state.config) if state.tasks else state
+        return history.messages_in(saved.values)
 
 
 def _threaded(saver: Any) -> Any:
