@@ -1,11 +1,72 @@
-import type { Client } from "../core/client";
+import { useEffect, useState } from "preact/hooks";
 import { useDoc } from "../core/context";
+import { ContinueButton, LiveControls, StatusPill, Title } from "../transcript/Header";
+import { Pill } from "../ui/Pill";
+import { Columns } from "./Columns";
+import { Stop } from "./Stop";
+import { address, call } from "./server";
 
+export { stopThroughServer } from "./server";
+
+/** `chat.panel`. */
 export function Panel() {
-  return <div class="cn-bar">{useDoc("panel").get<string>("status")}</div>;
+  const about = useDoc("about");
+  const doc = useDoc("panel");
+  const current = doc.get<string | null>("current");
+  const detached = doc.get("status") === "detached";
+  return (
+    <>
+      <div class="cn-bar">
+        {current ? (
+          <StatusPill run={current} />
+        ) : (
+          <span role="status">
+            <Pill tone="grey">Ready</Pill>
+          </span>
+        )}
+        <Title
+          name={about.get("name")}
+          model={about.get("model")}
+          scripted={about.get("scripted")}
+        />
+        <div class="cn-end">
+          <InspectorLink store={about.get("store")} chat={about.get("name")} />
+          {current && detached && !doc.get("resumes") && <ContinueButton run={current} />}
+          {current && (detached ? <Stop run={current} /> : <LiveControls run={current} />)}
+        </div>
+      </div>
+      <Columns topic="panel" />
+    </>
+  );
 }
 
-/** Leave a cancel request in the chat's store. Resolves to whether that was possible. */
-export async function stopThroughServer(_client: Client, _run: string): Promise<boolean> {
-  return false;
+/** One run's incidents and agent tools, or nothing if it has neither. */
+export function RunPanel({ run }: { run: string }) {
+  const doc = useDoc(`panel:${run}`);
+  const eventful = ["roots", "incidents"].some((key) => doc.get<string[]>(key)?.length);
+  return eventful ? <Columns topic={`panel:${run}`} /> : null;
+}
+
+/** It shows only if the server has the extension, and will open this store. */
+function InspectorLink({ store, chat }: { store?: string | null; chat?: string | null }) {
+  const [href, setHref] = useState<string>();
+  useEffect(() => {
+    if (!store || !chat) return;
+    call<{ store: string }>(address("/chats", { store })).then(
+      (found) => setHref(address("", { store: found.store, chat })),
+      () => setHref(undefined),
+    );
+  }, [store, chat]);
+  if (!href) return null;
+  return (
+    <a
+      class="cn-pn-link"
+      href={href}
+      target="_blank"
+      rel="noopener"
+      title="Watch and stop this chat on a page that needs no kernel"
+    >
+      Inspector
+    </a>
+  );
 }

@@ -1,0 +1,96 @@
+"""What the routes do. It all blocks, so it all happens on one thread beside the server's loop."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from chat_nb._engine.errors import ChatError
+from chat_nb._server.mirror import Mirror, Replaced, opened
+from chat_nb._server.stores import NotFound, Stores
+from chat_nb._store.claims import Claim
+from chat_nb._store.database import Database, RunRow, Summary
+
+MAX_MIRRORS = 16
+IDLE_SECONDS = 120
+"""A chat that no page has asked for in this long is dropped from memory."""
+
+READING = ("sync", "tool_call", "hook_call", "math")
+"""The commands of a view that change nothing."""
+
+_UNFINISHED = ("running", "recovering", "paused", "waiting")
+
+
+class Inspector:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._mirrors: dict[tuple[Path, str], Mirror] = {}
+        self._sweeping: asyncio.TimerHandle | None = None
+        # One thread, because closing any handle on a file drops the whole process's locks on it,
+        # those of a connection on another thread included.
+        self._thread = ThreadPoolExecutor(1, "chat_nb inspector")
+
+    async def do(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Carry out one of the methods below."""
+        loop = asyncio.get_running_loop()
+        if self._sweeping:
+            self._sweeping.cancel()
+        self._sweeping = loop.call_later(IDLE_SECONDS, self._thread.submit, self._mirrors.clear)
+        return await loop.run_in_executor(self._thread, work, *args)
+
+    def chats(self, store: str) -> dict[str, Any]:
+        if not store:
+            return {"stores": self._stores.search()}
+        path = self._stores.locate(store)
+        with opened(path) as database:
+            chats = [_listed(database, chat) for chat in database.chats()]
+        return {"store": self._stores.name_of(path), "chats": chats}
+
+    def view(self, store: str, chat: str, command: str, args: dict[str, Any]) -> dict[str, Any]:
+        if command not in READING:
+            raise ChatError("This page can only watch and stop. Do that in the notebook.")
+        mirror = self._mirror(self._stores.locate(store), chat)
+        return {"result": mirror.view.handle(command, args)}
+
+    def stop(self, store: str, chat: str, run: str) -> dict[str, Any]:
+        """Its agent tools are asked too: a worker goes on although its parent's kernel is dead."""
+        with opened(self._stores.locate(store)) as database:
+            rows = database.runs(chat)
+            if all(row.id != run for row in rows):
+                raise NotFound("This chat has no such run.")
+            requested, tree = database.request_stop(run), {run}
+            for row in rows if requested else ():
+                if _parent_of(row) in tree:
+                    tree.add(row.id)
+                    database.request_stop(row.id)
+        return {"requested": requested}
+
+    def _mirror(self, path: Path, chat: str) -> Mirror:
+        """Up to date. One that cannot be brought up to date is not kept."""
+        mirrors = self._mirrors
+        mirror = mirrors.pop((path, chat), None) or Mirror(path, chat)
+        try:
+            mirror.refresh()
+        except Replaced:
+            return self._mirror(path, chat)
+        for key in list(mirrors):  # the least recently used first
+            if len(mirrors) >= MAX_MIRRORS or time.monotonic() - mirrors[key].used > IDLE_SECONDS:
+                del mirrors[key]
+        mirrors[path, chat] = mirror
+        return mirror
+
+
+def _parent_of(row: RunRow) -> str | None:
+    try:
+        return str(json.loads(row.header)["parent"])
+    except (ValueError, TypeError, KeyError):
+        return None  # a damaged run must not keep the others from being stopped
+
+
+def _listed(database: Database, chat: Summary) -> dict[str, Any]:
+    unfinished = chat.status in _UNFINISHED
+    orphaned = unfinished and not Claim(database, "chat", chat.name).held_elsewhere()
+    return {**chat._asdict(), "status": "detached" if orphaned else chat.status}

@@ -1,0 +1,111 @@
+"""A stored chat, followed from outside: the views of a kernel, with nothing that can run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NoReturn
+
+from chat_nb._engine.conversation import Conversation
+from chat_nb._engine.errors import ChatError
+from chat_nb._engine.journal import Journal
+from chat_nb._server.stores import NotFound
+from chat_nb._store.claims import Claim
+from chat_nb._store.database import Database
+from chat_nb._store.stored_chat import StoredChat
+from chat_nb._view.document import Document
+from chat_nb._view.feed import Feed
+from chat_nb._view.turns import is_open
+from chat_nb._view.view import View
+
+
+class Replaced(Exception):
+    """The chat that was being followed is gone, and another has its name."""
+
+
+def opened(path: Path) -> closing[Database]:
+    """For one request. The last connection to close takes SQLite's side files with it."""
+    return closing(Database(path, create=False))
+
+
+class _NoControls:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ChatError("This page can only watch and stop. Do that in the notebook.")
+
+    send = resume = stop = approve = deny = answer = _refuse
+    step = unpause = replay = reattach = viewers = _refuse
+
+
+class Mirror:
+    """It is also the source of the `store` topic: what only the store knows of the chat."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.used = time.monotonic()
+        self._path = path
+        self._name = name
+        self._conversation = Conversation(name, "")
+        self._stored: StoredChat | None = None
+        self._stamp: object = None
+        self._orphans: list[Journal] = []
+        self._owned = False
+        self._asked: list[str] = []
+        self.view = View(self._conversation, _NoControls())
+        self.view.feeds["store"] = Feed("store", self)
+
+    def update(self, doc: Document) -> bool:
+        doc.put("owned", self._owned)
+        doc.put("asked", self._asked)
+        return False
+
+    def refresh(self) -> None:
+        self.used = time.monotonic()
+        stamp = stamp_at_rest(self._path)
+        # A process that ends changes no file, so a chat that has one is always looked at again.
+        if stamp is None or stamp != self._stamp or self._owned:
+            with opened(self._path) as database:
+                self._read(database)
+            self._stamp = stamp
+
+    def _read(self, database: Database) -> None:
+        conversation, runs = self._conversation, database.runs(self._name)
+        if not runs:
+            raise NotFound("This store has no chat of that name. It may have been deleted.")
+        if conversation.journals and conversation.journals[0].header.run_id != runs[0].id:
+            raise Replaced
+        stored = self._stored = self._stored or StoredChat(database, conversation)
+        stored.database = database
+        self._owned = Claim(database, "chat", self._name).held_elsewhere()
+        for journal in self._orphans:
+            journal.transcript.detached = False
+        stored.sync()
+        self._orphans = [
+            orphan
+            for turn in conversation.journals
+            for orphan in _orphans(database, turn, driven=self._owned)
+        ]
+        for journal in self._orphans:
+            journal.transcript.detached = True  # in this copy only: its process had no time to say
+        latest = conversation.journals[-1].header
+        conversation.model, conversation.scripted = latest.model, latest.scripted
+        stops = {run for _, run, body in database.requests(self._name) if body.get("do") == "stop"}
+        self._asked = sorted(
+            id for id, j in stored.journals.items() if id in stops and not j.closed
+        )
+
+
+def stamp_at_rest(path: Path) -> object:
+    """Differs whenever the store was written. None while it has a log, and so may be in use."""
+    if Path(f"{path}-wal").exists():
+        return None
+    stat = path.stat()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def _orphans(database: Database, journal: Journal, driven: bool) -> Iterator[Journal]:
+    """The runs in a tree that are open in the store although no process has them."""
+    if is_open(journal) and not driven:
+        yield journal
+    for id, child in journal.children.items():
+        has_worker = child.transcript.worker is not None and not child.closed
+        alive = Claim(database, "run", id).held_elsewhere() if has_worker else driven
+        yield from _orphans(database, child, alive)

@@ -1,0 +1,153 @@
+"""Incidents as cards: what happened, what was kept, and how much of each budget is spent."""
+
+import math
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.transcript import OPEN_INCIDENT, Plain
+from chat_nb._recovery.incident import CAUSES, PARKED, Incident, from_note
+from chat_nb._recovery.progress import Progress
+from chat_nb._view.document import Document
+from chat_nb._view.panel.words import count, line, precise, span
+from chat_nb._view.turns import is_open
+
+LAST_WORDS = 80
+
+
+class Incidents:
+    """Those of one turn and of its agent tools."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        """Newest first."""
+        self._cards: dict[str, _Card] = {}
+
+    def update(self, doc: Document, journals: list[Journal]) -> None:
+        notes = [(j, note) for j in journals for note in list(j.transcript.incidents.values())]
+        for journal, note in notes:
+            if note["id"] not in self._cards:
+                self._cards[note["id"]] = _Card(journal)
+            self._cards[note["id"]].update(doc, note)
+        self.ids = [note["id"] for _, note in sorted(notes, key=lambda n: -n[1]["started"])]
+
+
+class _Card:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._progress = Progress(journal)
+        self._seen: object = None
+
+    def update(self, doc: Document, note: Plain) -> None:
+        journal = self._journal
+        live = note["status"] in OPEN_INCIDENT and is_open(journal)
+        seen = (note, journal.status, int(journal.now() * 4) if live else None)
+        if seen == self._seen:
+            return
+        self._seen, incident = seen, from_note(note)
+        card = _describe(journal, incident, live)
+        journal.readable()
+        doc.put(f"incident:{incident.id}", card)
+        doc.put(f"budgets:{incident.id}", self._budgets(incident, live))
+
+    def _budgets(self, incident: Incident, live: bool) -> Plain:
+        """Read off the journal while it is live, and otherwise as the last attempt left them."""
+        budget, now = incident._budget, self._journal.now()
+        quiet, work = budget.last_attempt - budget.last_progress, budget.work
+        if live:
+            work = max(self._progress.read(), budget.high) - budget.baseline
+            quiet = int(max(0, now - max(budget.last_progress, self._progress.moved_at)))
+        due = incident._next_attempt if live and incident.status == "scheduled" else None
+        wait = None if due is None else span(math.ceil(max(0, due - now)))
+        return {"meters": _meters(incident, quiet, work), "next_attempt": wait}
+
+
+def _meters(incident: Incident, quiet: float, work: int) -> list[Plain]:
+    limits = incident._limits
+    timeout, most = limits.get("no_progress_timeout"), limits.get("max_attempts")
+    # max_attempts bounds two counts, and the higher is the one that will end the turn.
+    attempts = max(incident.attempt, incident.retries)
+    attempts = attempts if most is None else min(attempts, int(most))
+    meters = [
+        _meter("No progress", quiet, timeout, precise(quiet), precise(timeout or 0)),
+        _counter("Attempts", attempts, most),
+        _counter("Work", work, limits.get("max_recovery_work")),
+    ]
+    if (crashes := limits.get("max_interrupted_attempts")) is not None:
+        meters.append(_counter("Crashes", incident.crashes, crashes))
+    return meters
+
+
+def _counter(name: str, used: int, limit: float | None) -> Plain:
+    return _meter(name, used, limit, f"{used:,}", f"{int(limit or 0):,}")
+
+
+def _meter(name: str, used: float, limit: float | None, spent: str, allowed: str) -> Plain:
+    if limit is None:
+        return {"name": name, "share": None, "text": f"{spent}, no cap"}
+    share = 1 if used >= limit else round(used / limit, 3)
+    return {"name": name, "share": share, "text": f"{spent} of {allowed}"}
+
+
+def _describe(journal: Journal, incident: Incident, live: bool) -> Plain:
+    header = journal.header
+    state, why = _standing(journal, incident)
+    return {
+        "run": header.run_id,
+        "agent": header.chat if header.parent else None,
+        "cause": CAUSES.get(incident.cause, incident.cause),
+        "state": state,
+        "live": live,
+        "kind": incident.kind,
+        "started": incident.started,
+        "attempts": _attempts(incident),
+        "reason": incident.reason if incident.status == "exhausted" else None,
+        "why": why,
+        "kept": _kept(incident),
+        "details": _details(journal, incident),
+    }
+
+
+def _standing(journal: Journal, incident: Incident) -> tuple[str, str]:
+    """Its status, or what holds it up, and that in plain words where it needs any."""
+    transcript = journal.transcript
+    latest = transcript.incident is not None and transcript.incident["id"] == incident.id
+    if incident.reason == PARKED and latest and transcript.pending:
+        return "parked", "The turn goes on when you answer. Waiting costs no budget."
+    if incident.status in OPEN_INCIDENT and transcript.detached:
+        return "detached", "Nothing is being tried now. The turn is kept, and can be resumed."
+    if incident.status == "failed" and transcript.failure:
+        return "failed", f"Trying again cannot help: {line(transcript.failure['message'])}"
+    if incident.status == "exhausted":
+        return "exhausted", f"Recovery gave up. {incident.explanation}"
+    return incident.status, incident.explanation
+
+
+def _attempts(incident: Incident) -> str:
+    tries = [(incident.crashes, "restart", ""), (incident.retries, "retry", "retries")]
+    return ", ".join(count(*each) for each in tries if each[0])
+
+
+def _kept(incident: Incident) -> str:
+    things = [(incident.kept_characters, "character"), (incident.kept_results, "tool result")]
+    kept = " and ".join(count(*thing) for thing in things if thing[0])
+    summary = f"{kept} kept" if kept else "Nothing to keep yet"
+    if incident.repaired_calls:
+        summary += f"; {count(incident.repaired_calls, 'tool call')} repaired"
+    return summary
+
+
+def _details(journal: Journal, incident: Incident) -> list[list[str]]:
+    """Pairs of a heading and its text."""
+    transcript, end = journal.transcript, incident.kept_characters
+    calls = [call for call in list(transcript.calls.values()) if call.counts]
+    kept = [c.name for c in calls if c.result is not None and c.state != "interrupted"]
+    repaired = [c.name for c in calls if c.state == "interrupted"][: incident.repaired_calls]
+    words = line(transcript.text[max(0, end - LAST_WORDS) : end])
+    details = {
+        "Asked": line(journal.header.prompt or ""),
+        "Last error": line(incident.error or ""),
+        "Kept text": "…" * (end > LAST_WORDS) + words,
+        "Kept results": line(", ".join(kept[: incident.kept_results])),
+        "Repaired": repaired
+        and f"{line(', '.join(repaired))}: reported to the model as interrupted, not run again",
+    }
+    return [[heading, text] for heading, text in details.items() if isinstance(text, str) and text]

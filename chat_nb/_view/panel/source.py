@@ -1,0 +1,101 @@
+"""The `panel` topic: a chat's incidents, waiting calls and agent tools. `panel:RUN` has one run's.
+
+js/panel/document.ts lists the keys.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.transcript import Plain
+from chat_nb._view.document import Document
+from chat_nb._view.panel.incidents import Incidents
+from chat_nb._view.panel.tree import Nodes
+from chat_nb._view.scope import Scope
+from chat_nb._view.turns import is_open
+
+TURNS = 20
+"""How many turns with an incident or an agent tool are shown, counting from the latest."""
+
+
+class PanelSource:
+    def __init__(self, scope: Scope, run_id: str) -> None:
+        self._scope = scope
+        self._turns = [scope.journal(run_id)] if run_id else scope.conversation.journals
+        self._folds: dict[Journal, _Fold] = {}
+        scope.read("about")
+
+    def update(self, doc: Document) -> bool:
+        turns = list(self._turns)
+        current = self._put_current(doc, turns)
+        eventful = (t for t in reversed(turns) if t.transcript.rows or t.transcript.incidents)
+        self._folds = {
+            turn: self._folds.get(turn) or _Fold(self._scope, turn)
+            for turn in islice(eventful, TURNS)
+        }
+        moving = [fold.update(doc) for fold in self._folds.values()]
+        doc.put("earlier", sum(1 for _ in eventful))
+        doc.put("roots", [turn.header.run_id for turn in self._folds if turn.transcript.rows])
+        doc.put("incidents", [id for fold in self._folds.values() for id in fold.incidents.ids])
+        doc.put("resumes", _incident_to_resume(current))
+        outlived = [turn for turn, fold in self._folds.items() if turn.closed and not fold.ended]
+        unsettled = [*outlived, *(turn for turn in turns if not turn.closed)]
+        doc.put("waiting", [entry for turn in unsettled for entry in self._waiting(turn)])
+        return any(moving) or (current is not None and is_open(current))
+
+    def _put_current(self, doc: Document, turns: list[Journal]) -> Journal | None:
+        """The turn that holds up the rest, or else the last that was asked."""
+        unsettled = [turn for turn in turns if not turn.closed]
+        asked = [turn for turn in turns if not turn.transcript.queued]
+        current = next(iter([*filter(is_open, unsettled), *unsettled, *asked[-1:]]), None)
+        doc.put("current", current and current.header.run_id)
+        doc.put("status", current.status if current else "idle")
+        if current:
+            self._scope.read(f"turn:{current.header.run_id}")
+        return current
+
+    def _waiting(self, journal: Journal) -> Iterator[Plain]:
+        """The topmost unfinished runs with a call that waits for a person, in or below them."""
+        if journal.closed:
+            for child in list(journal.children.values()):
+                yield from self._waiting(child)
+        elif calls := [call for _, call in journal.pending()]:
+            self._scope.read(f"turn:{journal.header.run_id}")
+            verbs = {"approval": "Approve", "answer": "Answer"}
+            yield {
+                "run": journal.header.run_id,
+                "calls": [[verbs[call["kind"]], call["name"]] for call in calls],
+            }
+
+
+class _Fold:
+    """One turn and all below it. Once they have all ended, it costs next to nothing."""
+
+    def __init__(self, scope: Scope, turn: Journal) -> None:
+        self.incidents = Incidents()
+        self.ended = False
+        self._turn = turn
+        self._nodes = Nodes(scope, turn)
+        self._parents: list[Journal] = []
+        self._seen: object = None
+
+    def update(self, doc: Document) -> bool:
+        # A parent that has ended may still note what became of a child.
+        seen = [(parent.size(), len(parent.children)) for parent in self._parents]
+        if self.ended and seen == self._seen:
+            return False
+        journals = list(self._turn.tree())
+        moving = any(map(is_open, journals))
+        self.ended = all(journal.closed for journal in journals)
+        self._parents, self._seen = [j for j in journals if j.transcript.rows], seen
+        self.incidents.update(doc, journals)
+        self._nodes.update(doc)
+        return moving
+
+
+def _incident_to_resume(turn: Journal | None) -> str | None:
+    if turn and turn.status in ("detached", "error", "aborted"):
+        incident = turn.transcript.incident
+        if incident and incident["status"] != "completed":
+            return str(incident["id"])
+    return None

@@ -1,0 +1,121 @@
+"""The tree of one turn's agent tools. A node has three keys, as they change at different rates."""
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.notes import Note
+from chat_nb._engine.transcript import Plain
+from chat_nb._subagents.rows import row_of
+from chat_nb._view.document import Document
+from chat_nb._view.panel.words import count, line, precise, span
+from chat_nb._view.scope import Scope
+from chat_nb._view.turn import latest_text
+from chat_nb._view.turns import is_open
+
+BEATS = 4
+"""How often in a second the text of a streaming node is sent."""
+
+_STILL_RUNNING = {
+    True: "child still running",
+    False: "child no longer running",
+    None: "not known whether the child is running",
+}
+
+
+class Nodes:
+    def __init__(self, scope: Scope, turn: Journal) -> None:
+        self._scope = scope
+        self._turn = turn
+        self._seen: dict[str, object] = {}
+
+    def update(self, doc: Document) -> None:
+        turn, id = self._turn, self._turn.header.run_id
+        self._scope.journal(id)  # to have it watched
+        if turn.transcript.rows:
+            if self._changed(id, turn, None):
+                self._put(doc, id, turn, _root(turn))
+            self._descend(doc, turn)
+
+    def _descend(self, doc: Document, parent: Journal) -> None:
+        notes = list(parent.transcript.rows.items())
+        doc.put(f"children:{parent.header.run_id}", [id for id, _ in notes])
+        for id, note in notes:
+            child = parent.children.get(id)
+            if self._changed(id, child, (note, parent.closed)):
+                self._put(doc, id, child, _agent(parent, id))
+            if child and child.transcript.rows:
+                self._descend(doc, child)
+
+    def _changed(self, id: str, journal: Journal | None, row: object) -> bool:
+        seen = (row, journal and _pulse(journal))
+        changed, self._seen[id] = seen != self._seen.get(id), seen
+        return changed
+
+    def _put(self, doc: Document, id: str, journal: Journal | None, node: Plain) -> None:
+        if journal:
+            self._scope.journal(id)
+            doc.put(f"figures:{id}", _figures(journal))
+            doc.put(f"text:{id}", latest_text(journal))
+        doc.put(f"node:{id}", node)
+
+
+def _pulse(journal: Journal) -> object:
+    """Something that differs whenever a run's node should be drawn again."""
+    if is_open(journal):
+        return journal.status, journal.transcript.stop, int(journal.now() * BEATS)
+    return journal.status, journal.size(), journal.usage()
+
+
+def _root(turn: Journal) -> Plain:
+    header, failure = turn.header, turn.transcript.failure
+    return {
+        "name": header.chat or "chat",
+        "task": line(header.prompt or ""),
+        "status": _status(turn),
+        "note": line(failure["message"]) if failure else None,
+        "opens": True,
+    }
+
+
+def _agent(parent: Journal, id: str) -> Plain:
+    row, child = row_of(parent, id), parent.children.get(id)
+    unfinished = child is not None and not child.closed
+    status: str = row.status
+    if child and unfinished and (row.status != "interrupted" or _stopping(child)):
+        status = row.status if (own := _status(child)) == "running" else own
+    tags = {"isolated": row.isolated, "re-attached": row.reattached}
+    return {
+        "name": row.name,
+        "task": line(row.task),
+        "status": status,
+        "tags": [tag for tag, applies in tags.items() if applies],
+        "reason": row.reason,
+        "child": _STILL_RUNNING[row.child_still_running] if row.reason else None,
+        "note": line(row.error) if row.error and row.status != "aborted" else None,
+        "opens": child is not None,
+        "stops": unfinished,
+        "reattaches": unfinished and status == "interrupted",
+    }
+
+
+def _stopping(journal: Journal) -> bool:
+    return is_open(journal) and journal.transcript.stop is not None
+
+
+def _status(journal: Journal) -> str:
+    if _stopping(journal):
+        return "stopping"
+    return "completed" if journal.status == "finished" else journal.status
+
+
+def _figures(journal: Journal) -> str:
+    time = span(journal.now()) if is_open(journal) else precise(_last_event_at(journal))
+    if usage := journal.usage():
+        return f"{count(usage.input_tokens + usage.output_tokens, 'token')} · {time}"
+    return time
+
+
+def _last_event_at(journal: Journal) -> float:
+    """Notes may be added long after a run has ended."""
+    newest_first = reversed(range(len(journal.times)))
+    return next(
+        (journal.times[i] for i in newest_first if not isinstance(journal.entries[i], Note)), 0.0
+    )
