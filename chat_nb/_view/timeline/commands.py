@@ -1,0 +1,94 @@
+"""What the debugger fetches on demand, and its buttons."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from chat_nb._engine.errors import ChatError
+from chat_nb._engine.transcript import Plain
+from chat_nb._view.scope import Scope, command
+from chat_nb._view.timeline import details, marks, order, versus
+from chat_nb._view.timeline.breaks import add_breakpoint, remove_breakpoint
+from chat_nb._view.timeline.fold import folded
+
+MAX_DOWNLOAD_CALLS = 500_000
+"""Hook calls and entries together. A download goes through the kernel's socket in one piece."""
+_WINDOW_SLICES = 400
+
+Index = Annotated[int, Field(ge=0)]
+Time = Annotated[float, Field(allow_inf_nan=False)]
+
+
+def hook_marks(scope: Scope, *, run: str, start: Time, end: Time) -> Plain:
+    if end <= start:
+        raise ChatError("A window must end after it starts.")
+    journal = scope.journal(run)
+    with folded(journal) as fold:
+        found = marks.window(journal.trace, fold.marks, start, end, _WINDOW_SLICES)
+    return {"start": start, "end": end, "marks": [mark.wire() for mark in found]}
+
+
+def hook_order(scope: Scope, *, run: str, page: int) -> Plain:
+    journal = scope.journal(run)
+    with folded(journal) as fold:
+        return order.order_page(journal, fold, page)
+
+
+def hook_chunks(scope: Scope, *, run: str, first: Index, stop: Index) -> Plain:
+    journal = scope.journal(run)
+    with folded(journal) as fold:
+        return order.chunk_page(journal, fold, first, stop)
+
+
+def hook_totals(scope: Scope, *, run: str) -> list[Plain]:
+    journal = scope.journal(run)
+    with folded(journal) as fold:
+        return order.totals(journal, fold)
+
+
+def hook_call(scope: Scope, *, run: str, call: Index) -> Plain:
+    journal = scope.journal(run)
+    with folded(journal) as fold:
+        return details.hook_call(journal, fold, call)
+
+
+def model_request(scope: Scope, *, run: str, call: Index) -> Plain:
+    return details.model_request(scope.journal(run), call)
+
+
+def paused_call(scope: Scope, *, run: str) -> Plain:
+    return details.paused_call(scope.journal(run))
+
+
+def replay(scope: Scope, *, run: str) -> str:
+    journal = scope.controls.replay(run)
+    scope.adopt(journal)
+    return journal.header.run_id
+
+
+def replay_diff(scope: Scope, *, run: str) -> Plain:
+    journal = scope.journal(run)
+    original = versus.original_of(scope, journal)
+    if original is None:
+        return {"verdict": "The original is not here to compare with.", "changes": []}
+    verdict = versus.verdict(original, journal)
+    return {"verdict": verdict, "changes": versus.differences(original, journal)}
+
+
+def export(scope: Scope, *, run: str, suffix: Literal[".html", ".jsonl", ".json"]) -> str:
+    """Never raw: that takes a deliberate `raw=True` in Python."""
+    from chat_nb._view.exports import render  # which builds a view, and so imports this module
+
+    journal = scope.journal(run)
+    if sum(sum(each.size()) for each in journal.tree()) > MAX_DOWNLOAD_CALLS:
+        raise ChatError(f'This run is too long to download. Use run.export("run{suffix}").')
+    return "".join(render(journal, suffix, raw=False))
+
+
+COMMANDS = {
+    function.__name__: command(function)
+    for function in (
+        *(hook_marks, hook_order, hook_chunks, hook_totals, hook_call, model_request, paused_call),
+        *(add_breakpoint, remove_breakpoint, replay, replay_diff, export),
+    )
+}

@@ -1,0 +1,55 @@
+"""What a reader of the timeline should not have to look for."""
+
+from collections.abc import Iterator
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.transcript import Plain
+from chat_nb._view.timeline.fold import Fold, Tally
+from chat_nb._view.timeline.spans import counted
+
+TERMINAL = {"finished": "on_finish", "aborted": "on_abort", "error": "on_error"}
+_RECOVERIES_LISTED = 5
+
+
+def findings(journal: Journal, fold: Fold) -> list[Plain]:
+    """Each has a `tone`, a `text`, and perhaps the `call` that shows it."""
+    found = [f for site, tally in fold.totals.items() for f in _faults(journal, fold, site, tally)]
+    return [*found, *_missed_clean_up(journal), *_turning_points(fold)]
+
+
+def _faults(journal: Journal, fold: Fold, site: int, tally: Tally) -> Iterator[Plain]:
+    name = journal.trace.name_of(site)
+    for effect in ("raised", "hung"):
+        if (call := tally.examples.get(effect)) is not None:
+            text = f"{name} {fold.summaries.get(call, effect)}"
+            yield {"tone": "red", "text": text, "call": call}
+    if times := tally.effects["blocked"]:
+        often = "" if times == 1 else f" {times:,} times"
+        text = f"{name} blocked the event loop{often}. Await instead, or use asyncio.to_thread."
+        yield {"tone": "amber", "text": text, "call": tally.examples["blocked"]}
+
+
+def _missed_clean_up(journal: Journal) -> Iterator[Plain]:
+    outcome = journal.transcript.outcome
+    hook = TERMINAL[outcome["status"]] if outcome else "on_finish"
+    for lane in journal.trace.lanes:
+        if "on_finish" in lane.sites and hook not in lane.sites and not lane.foreign:
+            text = f"{lane.name} has on_finish but no {hook}, so it did no clean-up in this run."
+            yield {"tone": "amber", "text": text}
+
+
+def _turning_points(fold: Fold) -> Iterator[Plain]:
+    recoveries = [span for span in fold.spans.all if span.kind == "recovery"]
+    for span in recoveries[-_RECOVERIES_LISTED:]:
+        yield {"tone": "blue", "text": f"Recovery at {seconds(span.start)}. {span.about}."}
+    if (more := len(recoveries) - _RECOVERIES_LISTED) > 0:
+        yield {"tone": "blue", "text": f"Order lists {counted(more, 'earlier attempt')}."}
+    for span in fold.spans.all:
+        if span.kind in ("detached", "closed"):
+            yield {"tone": "grey", "text": f"Detach verdict: {span.label}, {span.about}."}
+
+
+def seconds(time: float) -> str:
+    if time < 0.001:
+        return f"{time * 1e6:.0f} µs"
+    return f"{time * 1e3:.0f} ms" if time < 0.9995 else f"{time:,.2f} s"

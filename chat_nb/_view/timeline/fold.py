@@ -1,0 +1,188 @@
+"""A journal folded for the debugger, once, and a little more whenever it has grown."""
+
+import threading
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.notes import Note
+from chat_nb._engine.trace import BLOCKED, PRINTED
+from chat_nb._engine.transcript import Plain
+from chat_nb._view.timeline.marks import Mark, gather
+from chat_nb._view.timeline.spans import Span, Spans
+from chat_nb._view.turns import is_open
+
+EXACT_CALLS = 600
+"""This many calls at the start of a run get a mark each."""
+_FINE_SLICES = 3000
+"""Later marks are this many to the time elapsed, so their number grows with its logarithm."""
+
+
+@dataclass
+class Tally:
+    """What some calls of one site add up to."""
+
+    effects: Counter[str] = field(default_factory=Counter)
+    """Besides the effects, `blocked` and `printed`."""
+    examples: dict[str, int] = field(default_factory=dict)
+    """The first call with each of those."""
+    calls: int = 0
+    time: float = 0.0
+    longest: float = 0.0
+    slowest: int = 0
+
+    def add(self, mark: Mark) -> None:
+        flags = ["blocked"] * bool(mark.code & BLOCKED) + ["printed"] * bool(mark.code & PRINTED)
+        for name in (mark.effect.name.lower(), *flags):
+            self.effects[name] += mark.count
+            self.examples.setdefault(name, mark.first)
+        self.calls += mark.count
+        self.time += mark.total
+        if mark.longest >= self.longest:
+            self.longest, self.slowest = mark.longest, mark.slowest
+
+    def wire(self) -> Plain:
+        effects = {name: [count, self.examples[name]] for name, count in self.effects.items()}
+        return {"calls": self.calls, "time": self.time, "effects": effects}
+
+
+@dataclass
+class Pass:
+    """One trip through the middleware, or all the chunks between two other things."""
+
+    hook: str
+    step: int
+    phase: str = "model_stream"
+    iteration: int = 0
+    label: str = ""
+    sites: dict[int, Tally] = field(default_factory=dict)
+    first: int = 0
+    stop: int = 0
+    """Its calls are those from `first` up to here."""
+
+    def add(self, mark: Mark) -> None:
+        if not self.sites:
+            self.first = mark.first
+        self.stop = max(self.stop, mark.last + 1)
+        self.sites.setdefault(mark.site, Tally()).add(mark)
+
+
+@dataclass
+class Ending:
+    """Where teardown began. It is known even if no middleware has the terminal hook."""
+
+    status: str
+
+
+class Fold:
+    """It keeps no reference to its journal, whose lifetime it shares."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.entries = self.calls = self.notes = 0
+        self.marks: list[Mark] = []
+        self.spans = Spans()
+        self.totals: dict[int, Tally] = {}
+        self.summaries: dict[int, str] = {}
+        self.passes: dict[int, Pass] = {}
+        """By step, for all hooks but `on_chunk`."""
+        self.steps: list[int] = []
+        self.story: list[Pass | Span | Ending] = []
+        self.story_times: list[float] = []
+        self.chunks: dict[int, Pass] = {}
+        """By the number of things in `story` that came before them."""
+        self.iterations = [(-1.0, 0)]
+        """When each model call began, and in which iteration."""
+        self.end = 0.0
+
+    def advance(self, journal: Journal) -> None:
+        still_open = is_open(journal)
+        entries, calls = journal.readable()
+        self._take_entries(journal, entries)
+        exact = max(self.calls, min(calls, EXACT_CALLS))
+        for mark in gather(journal.trace, self.calls, exact):
+            self._take_mark(journal, mark)
+        for mark in gather(journal.trace, exact, calls, self._reach):
+            self._take_mark(journal, mark)
+        self.calls = calls
+        if not still_open:
+            self.spans.end_all(self.end, "cancelled")
+
+    def _reach(self, start: float) -> float:
+        """No mark spans two rows of the Order view."""
+        times = self.story_times
+        following, reach = bisect_right(times, start), start * (1 + 1 / _FINE_SLICES)
+        return min(reach, times[following]) if following < len(times) else reach
+
+    def _take_entries(self, journal: Journal, stop: int) -> None:
+        counted = self.entries
+        for index, entry in enumerate(journal.entries[self.entries : stop], self.entries):
+            if type(entry) is Note:
+                self.spans.count_chunks(index - counted)
+                counted = index + 1
+                self._take_note(journal, entry, journal.times[index])
+        self.spans.count_chunks(stop - counted)
+        if stop > self.entries:
+            self._extend_to(journal, stop - 1)
+        self.entries = stop
+
+    def _extend_to(self, journal: Journal, index: int) -> None:
+        """What follows the closing event may come hours later, and is not the run's time."""
+        while journal.closed and index and isinstance(journal.entries[index], Note):
+            index -= 1
+        self.end = max(self.end, journal.times[index])
+
+    def _take_note(self, journal: Journal, note: Note, at: float) -> None:
+        data, known = note.data, len(self.spans.all)
+        self.notes += 1
+        if note.kind == "step":
+            place = (data["phase"], data["iteration"], data["label"])
+            self.passes[data["step"]] = Pass(data["hook"], data["step"], *place)
+            self.steps.append(data["step"])
+            self._tell(self.passes[data["step"]], at)
+        elif note.kind == "effect":
+            self.summaries[data["call"]] = data["summary"]
+        elif note.kind == "model_start":
+            self.iterations.append((at, data["iteration"]))
+        elif note.kind == "outcome":
+            self._tell(Ending(data["status"]), at)
+        self.spans.take(journal, note, at)
+        for span in self.spans.all[known:]:
+            if span.kind != "pause":  # stepping through chunks must not unfold them
+                self._tell(span, at)
+
+    def _tell(self, thing: Pass | Span | Ending, at: float) -> None:
+        self.story.append(thing)
+        self.story_times.append(max([at, *self.story_times[-1:]]))
+
+    def _take_mark(self, journal: Journal, mark: Mark) -> None:
+        self.marks.append(mark)
+        self.totals.setdefault(mark.site, Tally()).add(mark)
+        self.end = max(self.end, mark.end)
+        if mark.step in self.passes:
+            self.passes[mark.step].add(mark)
+            return
+        place = bisect_right(self.story_times, mark.start)
+        if place not in self.chunks:
+            self.chunks[place] = Pass(journal.trace.sites[mark.site].hook, mark.step)
+        self.chunks[place].add(mark)
+
+    def chunk_number(self, step: int) -> int:
+        """Counted from 1, through the whole run."""
+        return step - bisect_right(self.steps, step) + 1
+
+
+_FOLDS: WeakKeyDictionary[Journal, Fold] = WeakKeyDictionary()
+
+
+@contextmanager
+def folded(journal: Journal) -> Iterator[Fold]:
+    """The journal's fold, up to date, and safe from other threads until the block ends."""
+    fold = _FOLDS.get(journal) or _FOLDS.setdefault(journal, Fold())
+    with fold.lock:
+        fold.advance(journal)
+        yield fold

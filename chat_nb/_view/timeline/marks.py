@@ -1,0 +1,106 @@
+"""Marks: hook calls that are alike and close in time, counted as one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from chat_nb._engine.trace import BLOCKED, PRINTED, RECORD, Effect, Trace
+
+_BATCH = 50_000
+_DIGITS = 6
+
+
+@dataclass(slots=True)
+class Mark:
+    """Calls of one site with one code. `first`, `last` and `slowest` are call indexes."""
+
+    start: float
+    end: float
+    site: int
+    code: int
+    step: int
+    count: int
+    first: int
+    last: int
+    total: float
+    longest: float
+    slowest: int
+
+    @property
+    def effect(self) -> Effect:
+        return Effect(self.code & ~(BLOCKED | PRINTED))
+
+    def absorb(self, other: "Mark") -> None:
+        self.start, self.end = min(self.start, other.start), max(self.end, other.end)
+        self.count += other.count
+        self.total += other.total
+        self.last = other.last
+        if other.longest > self.longest:
+            self.longest, self.slowest = other.longest, other.slowest
+
+    def wire(self) -> list[float]:
+        start, end = round(self.start, _DIGITS), round(self.end, _DIGITS)
+        return [start, end, self.site, self.code, self.count, self.first]
+
+
+def gather(
+    trace: Trace, first: int, stop: int, reach: Callable[[float], float] = lambda start: start
+) -> Iterator[Mark]:
+    """Marks for a range of calls. A mark that begins at `t` takes calls up to `reach(t)`.
+
+    Only chunk calls are counted together. This is the one loop that sees every call.
+    """
+    chunk_sites = {index for index, site in enumerate(trace.sites) if site.hook == "on_chunk"}
+    marks: dict[int, Mark] = {}
+    until = -1.0
+    for base in range(first, stop, _BATCH):
+        records = RECORD.iter_unpack(trace.packed(base, min(stop, base + _BATCH)))
+        for index, (start, took, step, site, code) in enumerate(records, base):
+            if start >= until or site not in chunk_sites:
+                yield from marks.values()
+                marks, until = {}, reach(start) if site in chunk_sites else -1.0
+            mark = marks.get(key := site << 8 | code)
+            if mark is None:
+                end = start + took
+                marks[key] = Mark(start, end, site, code, step, 1, index, index, took, took, index)
+                continue
+            mark.end, mark.last = start + took, index
+            mark.count += 1
+            mark.total += took
+            if took > mark.longest:
+                mark.longest, mark.slowest = took, index
+    yield from marks.values()
+
+
+def merge(marks: Iterable[Mark], grain: Callable[[float], float]) -> list[Mark]:
+    """Coarser marks, each about `grain(t)` seconds wide. A longer one stays as it is."""
+    merged: list[Mark] = []
+    latest: dict[tuple[int, int], Mark] = {}
+    for mark in marks:
+        into = latest.get((mark.site, mark.code))
+        if into and into.start <= mark.start and mark.end - into.start < grain(into.start):
+            into.absorb(mark)
+        else:
+            merged.append(copy := replace(mark))
+            latest[mark.site, mark.code] = copy
+    return merged
+
+
+def window(trace: Trace, marks: list[Mark], start: float, end: float, slices: int) -> list[Mark]:
+    """The calls between two times. The trace is read again only where `marks` are too coarse."""
+    grain = (end - start) / slices
+    near = [mark for mark in marks if mark.end >= start and mark.start <= end]
+    several = [mark for mark in near if mark.count > 1]
+    if any(mark.end - mark.start > grain for mark in several):
+        first, stop = min(m.first for m in several), max(m.last for m in several) + 1
+        finer = gather(trace, first, stop, lambda at: _reach(at, start, end, grain))
+        near = [mark for mark in near if not first <= mark.first < stop]
+        near += [mark for mark in finer if mark.end >= start and mark.start <= end]
+        near.sort(key=lambda mark: mark.first)
+    return merge(near, lambda _: grain)
+
+
+def _reach(at: float, start: float, end: float, grain: float) -> float:
+    """Calls outside the window are thrown away, so they may share as few marks as they like."""
+    if at > end:
+        return float("inf")
+    return max(at + grain / 2, start - grain)

@@ -1,0 +1,148 @@
+"""Spans: what a run did apart from calling hooks, folded from its notes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.notes import Note
+from chat_nb._engine.transcript import OPEN_INCIDENT, Plain
+from chat_nb._recovery.incident import CAUSES
+
+_STOPS = {"user": "Stop pressed", "interrupt": "Interrupted", "shutdown": "Kernel shut down"}
+_RECOVERY_ENDS = {"completed": "recovered", "exhausted": "recovery gave up"}
+
+
+@dataclass(eq=False)
+class Span:
+    """It is an instant if it ends where it starts, and still going if `end` is None."""
+
+    kind: str
+    start: float
+    end: float | None
+    label: str
+    about: str = ""
+    state: str = ""
+    ref: int | str | None = None
+    """A model call's index, or a tool call's id."""
+    first: float | None = None
+    """When a model call's first output came."""
+
+    def wire(self) -> Plain:
+        return {
+            key: round(value, 6) if isinstance(value, float) else value
+            for key, value in vars(self).items()
+            if value is not None and value != ""
+        }
+
+
+class Spans:
+    def __init__(self) -> None:
+        self.all: list[Span] = []
+        """In the order in which they began."""
+        self.ended: list[Span] = []
+        self.open: dict[tuple[str, Any], Span] = {}
+        self._chunks = 0
+        self._incident: tuple[str, str] | None = None
+
+    def count_chunks(self, more: int) -> None:
+        if model := self.open.get(("model", None)):
+            self._chunks += more
+            model.label = counted(self._chunks, "chunk") if self._chunks else "no output"
+
+    def take(self, journal: Journal, note: Note, at: float) -> None:
+        data = note.data
+        match note.kind:
+            case "model_start":
+                self._chunks = 0
+                self._begin(Span("model", at, None, "no output", ref=data["call"]))
+            case "model_first" if model := self.open.get(("model", None)):
+                model.first = at
+            case "model_end":
+                self.count_chunks(data["chunks"] - self._chunks if data["chunks"] else 0)
+                state = "ok" if data["ok"] else "failed" if data.get("error") else "cancelled"
+                self._end("model", None, at, state, data.get("error") or "")
+            case "tool_start" if call := journal.transcript.calls.get(data["id"]):
+                self._begin(Span("tool", at, None, call.name, ref=call.id), call.id)
+            case "tool_end":
+                self._end_tool(data, at)
+            case "waiting":
+                label = f"waiting for {data['kind']}: {data['name']}"
+                self._begin(Span("wait", at, None, label), data["id"])
+            case "answered":
+                self._end("wait", data["id"], at, "ok" if data["approved"] else "denied")
+            case "paused":
+                before = f"before {journal.trace.name_of(data['site'])}"
+                self._begin(Span("pause", at, None, "paused", before))
+            case "unpaused":
+                self._end("pause", None, at)
+            case "queued":
+                self._begin(Span("queue", at, None, "queued"))
+            case "begun":
+                self._end("queue", None, at)
+            case "incident":
+                self._take_incident(data, at)
+            case _:
+                self._take_instant(note, at)
+
+    def _take_instant(self, note: Note, at: float) -> None:
+        data = note.data
+        match note.kind:
+            case "stop":
+                label = _STOPS.get(data["reason"], f"Stopped: {data['reason']}")
+                self._instant("stop", at, label)
+            case "verdict":
+                label = "detached" if data["detached"] else "closed"
+                by = data["by"]
+                self._instant(label, at, label, "by default" if by == "default" else f"by {by}")
+            case "attached":
+                self.end_all(at, "interrupted")
+                self._instant("attached", at, "taken up again")
+            case "released":
+                self._instant("released", at, "cell released")
+            case "tool_late":
+                self._instant("late", at, "tool's thread ended", "its result was discarded")
+            case "detached":
+                self.end_all(at, "interrupted")
+
+    def _end_tool(self, data: Plain, at: float) -> None:
+        # The note comes after the result's hooks, whose time is not the tool's.
+        if (tool := self.open.get(("tool", data["id"]))) and data["duration"]:
+            at = min(at, tool.start + data["duration"])
+        about = "its thread was still running" if data["abandoned"] else ""
+        self._end("tool", data["id"], at, data["state"], about)
+
+    def _take_incident(self, data: Plain, at: float) -> None:
+        """Each spell from a fault to the next attempt is a span."""
+        status, was = data["status"], self._incident
+        self._incident = (data["id"], status)
+        if was == self._incident:
+            return
+        cause = CAUSES.get(data["cause"], data["cause"])
+        if status in OPEN_INCIDENT and ("recovery", None) not in self.open:
+            self._begin(Span("recovery", at, None, "recovery", f"{cause}: {data['kind']}"))
+        if status not in ("detected", "scheduled"):
+            self._end("recovery", None, at)
+        if status in _RECOVERY_ENDS:
+            self._instant(status, at, _RECOVERY_ENDS[status], data.get("reason") or "")
+
+    def end_all(self, at: float, state: str) -> None:
+        for kind, key in list(self.open):
+            self._end(kind, key, at, state)
+
+    def _begin(self, span: Span, key: Any = None) -> None:
+        self._end(span.kind, key, span.start, "interrupted")
+        self.open[span.kind, key] = span
+        self.all.append(span)
+
+    def _end(self, kind: str, key: Any, at: float, state: str = "", about: str = "") -> None:
+        if span := self.open.pop((kind, key), None):
+            span.end, span.state, span.about = at, state, about or span.about
+            self.ended.append(span)
+
+    def _instant(self, kind: str, at: float, label: str, about: str = "") -> None:
+        self.all.append(span := Span(kind, at, at, label, about))
+        self.ended.append(span)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,259 @@
+import type { ComponentChildren } from "preact";
+import type { Doc } from "../core/doc";
+import { Fold } from "../transcript/Fold";
+import { useFocusHandover } from "../ui/Action";
+import { count, duration } from "../ui/format";
+import { BreakHere } from "./Breakpoints";
+import { Diff } from "./Diff";
+import { Badge } from "./Effects";
+import {
+  blocked,
+  type Change,
+  effectOf,
+  type Lane,
+  type Picked,
+  type Site,
+  type Span,
+} from "./model";
+import { type Fetched, useFetched } from "./useFetched";
+
+interface Contents {
+  /** Only the kernel that made the call has its contents. */
+  missing?: boolean;
+  changes?: Change[];
+  before?: string;
+  after?: string;
+  printed?: string;
+  traceback?: string;
+}
+
+export interface CallDetail extends Contents {
+  call: number;
+  site: number;
+  start: number;
+  duration: number;
+  code: number;
+  place: string;
+  summary: string;
+  previous: number | null;
+  next: number | null;
+}
+
+interface Request {
+  missing?: boolean;
+  system: string[];
+  messages: number;
+  tools: string[];
+  options: string;
+  whole: string;
+}
+
+interface Props {
+  run: string;
+  doc: Doc;
+  pick(what: Picked): void;
+}
+
+const NOT_KEPT =
+  "What went in and out may hold what a middleware removed, so it stayed in the kernel that ran " +
+  "it. An export with raw=True keeps it.";
+
+export function Detail({
+  picked,
+  call,
+  ...props
+}: Props & { picked: Picked; call: Fetched<CallDetail> }) {
+  if (!picked) return null;
+  if (picked.kind === "model") return <ModelCall {...props} call={picked.call} />;
+  if (picked.kind === "paused") return <PausedCall {...props} />;
+  if (call.value) return <HookCall {...props} call={call.value} />;
+  return <Pane pick={props.pick} head={<span class="cn-muted">{call.error ?? "Loading…"}</span>} />;
+}
+
+interface PaneProps {
+  head: ComponentChildren;
+  end?: ComponentChildren;
+  children?: ComponentChildren;
+  pick(what: Picked): void;
+}
+
+function Pane({ head, end, children, pick }: PaneProps) {
+  return (
+    <section ref={useFocusHandover<HTMLElement>()} class="cn-tl-detail" aria-label="Selected call">
+      <div class="cn-row">
+        <span class="cn-row" aria-live="polite">
+          {head}
+        </span>
+        <div class="cn-end">
+          {end}
+          <Icon label="Close" text="✕" act={() => pick(null)} />
+        </div>
+      </div>
+      {children}
+    </section>
+  );
+}
+
+function Icon({ label, text, act }: { label: string; text: string; act?: () => void }) {
+  return (
+    <button
+      type="button"
+      class="cn-button cn-quiet"
+      aria-label={label}
+      aria-disabled={!act}
+      title={label}
+      onClick={act}
+    >
+      {text}
+    </button>
+  );
+}
+
+function Name({ doc, site }: { doc: Doc; site: number }) {
+  const { lane = -1, hook = "" } = doc.get<Site[]>("sites")?.[site] ?? {};
+  return (
+    <>
+      <b>{doc.get<Lane[]>("lanes")?.[lane]?.name}</b> <span class="cn-mono">{hook}</span>
+    </>
+  );
+}
+
+function HookCall({ run, doc, pick, call }: Props & { call: CallDetail }) {
+  const go = (to: number | null) =>
+    to === null ? undefined : () => pick({ kind: "call", call: to });
+  const head = (
+    <>
+      <Name doc={doc} site={call.site} />
+      <Badge look={effectOf(call.code)} />
+      {blocked(call.code) && <Badge look="blocked" />}
+      <span class="cn-muted">
+        {call.place} · {duration(call.duration)}
+      </span>
+    </>
+  );
+  const end = (
+    <>
+      <span class="cn-muted">{doc.get<Site[]>("sites")?.[call.site]?.where}</span>
+      <BreakHere run={run} doc={doc} site={call.site} />
+      <Icon label="Previous call of this hook" text="‹" act={go(call.previous)} />
+      <Icon label="Next call of this hook" text="›" act={go(call.next)} />
+    </>
+  );
+  return (
+    <Pane {...{ head, end, pick }}>
+      {call.summary && !call.traceback && <div>{call.summary}</div>}
+      <Body {...call} />
+    </Pane>
+  );
+}
+
+function Body({ missing, changes, before, after, printed, traceback }: Contents) {
+  if (missing) return <div class="cn-muted">{NOT_KEPT}</div>;
+  return (
+    <>
+      {changes && <Diff changes={changes} />}
+      {printed && <Text label="Printed or logged" text={printed} />}
+      {traceback && <Text label="Traceback" text={traceback} />}
+      {before && !changes && <Text label="Went in" text={before} />}
+      {before && changes && <Folded label="Went in" text={before} />}
+      {after && <Folded label="Came out" text={after} />}
+    </>
+  );
+}
+
+function Text({ label, text }: { label: string; text: string }) {
+  return (
+    <div>
+      <span class="cn-muted">{label}</span>
+      <Scrolled text={text} />
+    </div>
+  );
+}
+
+function Folded({ label, text }: { label: string; text: string }) {
+  return (
+    <Fold class="cn-tl-fold" summary={<span class="cn-muted">{label}</span>}>
+      <Scrolled text={text} />
+    </Fold>
+  );
+}
+
+function Scrolled({ text }: { text: string }) {
+  return (
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
+    <pre class="cn-pre cn-tl-text" tabIndex={0}>
+      {text}
+    </pre>
+  );
+}
+
+function ModelCall({ run, doc, pick, call }: Props & { call: number }) {
+  const { value: request, error } = useFetched<Request>("model_request", { run, call });
+  const spans = [...(doc.get<Span[]>("spans") ?? []), ...(doc.get<Span[]>("open") ?? [])];
+  const span = spans.find(({ kind, ref }) => kind === "model" && ref === call);
+  const head = (
+    <>
+      <b>Model</b> call {call + 1}
+      <span class="cn-muted">{error ?? (span && facts(span))}</span>
+    </>
+  );
+  if (!request) return <Pane head={head} pick={pick} />;
+  return (
+    <Pane head={head} pick={pick}>
+      {request.missing ? (
+        <Body missing />
+      ) : (
+        <>
+          <dl class="cn-tl-request">
+            <dt>{count(request.system.length, "system prompt")}</dt>
+            <dd>
+              {request.system.map((prompt) => (
+                <Scrolled text={prompt} />
+              ))}
+            </dd>
+            <dt>{count(request.tools.length, "tool")}</dt>
+            <dd class="cn-mono">{request.tools.join(", ")}</dd>
+            <dt>options</dt>
+            <dd class="cn-mono">{request.options}</dd>
+          </dl>
+          <Folded
+            label={`The whole request, with ${count(request.messages, "message")}`}
+            text={request.whole}
+          />
+        </>
+      )}
+    </Pane>
+  );
+}
+
+/** A span in words, after its kind. */
+export function facts({ kind, start, end, first, label, about, state }: Span): string {
+  return [
+    kind === "model" && label,
+    first !== undefined && `first after ${duration(first - start)}`,
+    end === undefined ? "running" : end > start && duration(end - start),
+    state !== "ok" && state,
+    about,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+function PausedCall({ run, doc, pick }: Props) {
+  const paused = doc.get<{ site: number } | null>("paused");
+  const version = doc.get<number>("notes");
+  const { value } = useFetched<Contents>("paused_call", paused ? { run } : null, version);
+  if (!paused) return null;
+  const head = (
+    <>
+      <Name doc={doc} site={paused.site} />
+      <span class="cn-muted">is about to be called. After chat.start, other cells can change</span>
+      <span class="cn-mono">run.paused.value</span>
+    </>
+  );
+  return (
+    <Pane head={head} end={<BreakHere run={run} doc={doc} site={paused.site} />} pick={pick}>
+      <Body {...value} />
+    </Pane>
+  );
+}

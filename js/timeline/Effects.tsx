@@ -1,0 +1,44 @@
+import { LOOKS, type Look, type Picked, type Tally } from "./model";
+
+export function Badge({ look, text }: { look: Look; text?: string }) {
+  const { glyph, tone, words } = LOOKS[look];
+  return (
+    <span class={`cn-tl-look cn-${tone}`} data-glyph={glyph} data-look={look}>
+      {text ?? words}
+    </span>
+  );
+}
+
+interface Props {
+  tally: Tally;
+  only?: Look[];
+  /** What to write beside the glyph. */
+  text(look: Look, times: number): string;
+  chosen?: number;
+  pick(what: Picked): void;
+}
+
+/** One button for each effect that some calls had. It opens the first of them. */
+export function Effects({ tally, only, text, chosen, pick }: Props) {
+  return (
+    <>
+      {(only ?? (Object.keys(LOOKS) as Look[])).map((look) => {
+        const [times, call] = tally.effects[look] ?? [];
+        if (times === undefined || call === undefined) return null;
+        const words = `${tally.calls > 1 ? `${times.toLocaleString("en")} ` : ""}${LOOKS[look].words}`;
+        return (
+          <button
+            type="button"
+            class="cn-tl-link"
+            aria-label={words}
+            aria-current={call === chosen}
+            title={words}
+            onClick={() => pick({ kind: "call", call })}
+          >
+            <Badge look={look} text={text(look, times)} />
+          </button>
+        );
+      })}
+    </>
+  );
+}

@@ -1,0 +1,228 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import type { Doc } from "../core/doc";
+import { duration } from "../ui/format";
+import { facts } from "./Detail";
+import { Badge, Effects } from "./Effects";
+import { type Lane, LOOKS, type Look, type Picked, type Span, type Tally } from "./model";
+import { LaneName } from "./TimeView";
+import { useFetched } from "./useFetched";
+
+/** Null: the middleware has no such hook. Empty: its turn may yet come. */
+type Cell = (Partial<Tally> & { unreached?: number; next?: true; running?: true }) | null;
+
+interface HookRow {
+  hook: string;
+  note?: string;
+  cells: Cell[];
+  result: string;
+  paused?: true;
+  /** For folded chunks: how many, and the range of their calls. */
+  chunks?: [count: number, first: number, stop: number];
+}
+
+type Row = HookRow | { span: Span };
+
+export interface TableProps {
+  run: string;
+  doc: Doc;
+  chosen?: number;
+  pick(what: Picked): void;
+}
+
+const NOTABLE_SECONDS = 0.001;
+
+/** Changes whenever a table of this run would. */
+export function versionOf(doc: Doc): string {
+  return JSON.stringify(["calls", "notes", "live", "running"].map((key) => doc.get(key)));
+}
+
+export function OrderView(props: TableProps) {
+  const { run, doc } = props;
+  const [turned, turnTo] = useState<number | null>(null);
+  const [wasLive] = useState(doc.get<boolean>("live"));
+  const page = doc.get("paused") ? -1 : (turned ?? (wasLive ? -1 : 0));
+  const { value, error } = useFetched<{ rows: Row[]; page: number; pages: number }>(
+    "hook_order",
+    { run, page },
+    versionOf(doc),
+  );
+  const box = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    // Not scrollIntoView, which would move the notebook too.
+    if (box.current?.querySelector(".cn-tl-paused")) box.current.scrollTop = 1e6;
+  }, [value]);
+  if (!value) return <p class="cn-tl-strip cn-muted">{error ?? "Loading…"}</p>;
+  return (
+    <>
+      <div class="cn-tl-scroll" ref={box}>
+        <table class="cn-tl-table" aria-label="Hook calls in order">
+          <thead>
+            <tr>
+              <th scope="col">Hook</th>
+              {doc.get<Lane[]>("lanes")?.map((lane, index) => (
+                <th scope="col">
+                  <LaneName lane={lane} index={index} />
+                </th>
+              ))}
+              <th scope="col">Result</th>
+            </tr>
+          </thead>
+          <tbody key={value.page}>
+            {value.rows.map((row) =>
+              "span" in row ? (
+                <SpanRow {...props} span={row.span} />
+              ) : (
+                <Hooks {...props} row={row} />
+              ),
+            )}
+          </tbody>
+        </table>
+      </div>
+      {value.pages > 1 && <Pager {...value} turnTo={turnTo} />}
+    </>
+  );
+}
+
+function Pager({ page, pages, turnTo }: { page: number; pages: number; turnTo(to: number): void }) {
+  const targets = { First: 0, Previous: page - 1, Next: page + 1, Last: pages - 1 };
+  return (
+    <div class="cn-row cn-tl-strip">
+      <span class="cn-muted">
+        Page {page + 1} of {pages}
+      </span>
+      {Object.entries(targets).map(([name, to]) => {
+        const off = to === page || to < 0 || to >= pages;
+        return (
+          <button
+            type="button"
+            class="cn-button"
+            aria-disabled={off}
+            onClick={() => off || turnTo(to)}
+          >
+            {name}
+          </button>
+        );
+      })}
+    </div>
+  );
+}
+
+function SpanRow({ span, doc, pick }: TableProps & { span: Span }) {
+  const call = span.ref as number;
+  return (
+    <tr class="cn-tl-aside" data-kind={span.kind}>
+      <td colSpan={2 + (doc.get<Lane[]>("lanes")?.length ?? 0)}>
+        {span.kind === "model" ? (
+          <button type="button" class="cn-tl-link" onClick={() => pick({ kind: "model", call })}>
+            <b>Model call {call + 1}</b>
+          </button>
+        ) : (
+          <b>{span.kind === "tool" ? `Tool ${span.label}` : span.label}</b>
+        )}{" "}
+        {facts(span)}
+      </td>
+    </tr>
+  );
+}
+
+function Hooks({ row, inner, ...props }: TableProps & { row: HookRow; inner?: boolean }) {
+  const [open, setOpen] = useState(false);
+  const { chunks } = row;
+  const name = <span class="cn-mono">{row.hook}</span>;
+  return (
+    <>
+      <tr class={row.paused ? "cn-tl-paused" : inner ? "cn-tl-inner" : undefined}>
+        <th scope="row">
+          {chunks && chunks[0] > 1 ? (
+            <button
+              type="button"
+              class="cn-tl-link"
+              aria-expanded={open}
+              onClick={() => setOpen(!open)}
+            >
+              {name} <span class="cn-muted">× {chunks[0].toLocaleString("en")}</span>
+            </button>
+          ) : (
+            name
+          )}
+          {row.note && <span class="cn-muted"> {row.note}</span>}
+        </th>
+        {row.cells.map((cell) => (
+          <td>
+            <CellView cell={cell} {...props} />
+          </td>
+        ))}
+        <td class="cn-tl-result">{row.result}</td>
+      </tr>
+      {open && chunks && <Chunks {...props} first={chunks[1]} stop={chunks[2]} />}
+    </>
+  );
+}
+
+function Chunks({ first, stop, ...props }: TableProps & { first: number; stop: number }) {
+  const [all, showAll] = useState(false);
+  const args = { run: props.run, first, stop };
+  const { value, error } = useFetched<{ rows: HookRow[]; more: number | null }>(
+    "hook_chunks",
+    args,
+  );
+  const columns = 2 + (props.doc.get<Lane[]>("lanes")?.length ?? 0);
+  return (
+    <>
+      {value?.rows.map((row) => (
+        <Hooks {...props} row={row} inner />
+      ))}
+      {value?.more && all && <Chunks {...props} first={value.more} stop={stop} />}
+      {(error || (value?.more && !all)) && (
+        <tr class="cn-tl-inner">
+          <td colSpan={columns}>
+            {error ?? (
+              <button type="button" class="cn-button" onClick={() => showAll(true)}>
+                More chunks
+              </button>
+            )}
+          </td>
+        </tr>
+      )}
+    </>
+  );
+}
+
+function CellView({ cell, chosen, pick }: TableProps & { cell: Cell }) {
+  if (cell === null) {
+    return <span class="cn-tl-absent" role="img" aria-label="no such hook" title="no such hook" />;
+  }
+  if (cell.next) {
+    return (
+      <button
+        type="button"
+        class="cn-tl-link cn-tl-next"
+        data-glyph="▶"
+        title="Show what it is about to get"
+        onClick={() => pick({ kind: "paused" })}
+      >
+        next
+      </button>
+    );
+  }
+  const { calls = 0, time = 0, unreached = 0 } = cell;
+  const text = (look: Look, times: number) => {
+    const words = look === "passed" ? "" : LOOKS[look].words;
+    return calls > 1 ? `${times.toLocaleString("en")} ${words}`.trim() : words;
+  };
+  return (
+    <>
+      {cell.running && <span class="cn-tl-next">running…</span>}
+      {calls > 0 && <Effects tally={cell as Tally} {...{ text, chosen, pick }} />}
+      {unreached > 0 && (
+        <Badge
+          look="unreached"
+          text={
+            calls || unreached > 1 ? `${unreached.toLocaleString("en")} never reached` : undefined
+          }
+        />
+      )}
+      {time >= NOTABLE_SECONDS && <span class="cn-muted">{duration(time)}</span>}
+    </>
+  );
+}

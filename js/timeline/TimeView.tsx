@@ -1,0 +1,262 @@
+import type { Signal } from "@preact/signals";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { Doc } from "../core/doc";
+import { theme } from "../ui/theme";
+import type { CallDetail } from "./Detail";
+import { pointOf, useGestures } from "./gestures";
+import {
+  type Bar,
+  boxOf,
+  callBars,
+  describe,
+  FLAG_ROW,
+  type Flag,
+  flagsOf,
+  markAt,
+  ROW,
+  rowsOf,
+  spanBars,
+} from "./layout";
+import type { Lane, Mark, Picked, Site, Span } from "./model";
+import { paint, paletteOf } from "./paint";
+import { extent, panned, type Range, type Scale, scaleOf, ticks } from "./scale";
+import { useFetched } from "./useFetched";
+
+const NONE: never[] = [];
+const HELP =
+  "Timeline. Plus and minus zoom, 0 shows the whole run, left and right pan, up and down select " +
+  "hook calls. The Order tab has the same as a table.";
+
+interface Props {
+  run: string;
+  doc: Doc;
+  zoom: Signal<Range | null>;
+  chosen?: CallDetail;
+  pick(what: Picked): void;
+}
+
+export function TimeView({ run, doc, zoom, chosen, pick }: Props) {
+  const [plot, width] = useWidth();
+  const lanes = doc.get<Lane[]>("lanes") ?? NONE;
+  const sites = doc.get<Site[]>("sites") ?? NONE;
+  const spans = [...(doc.get<Span[]>("spans") ?? NONE), ...(doc.get<Span[]>("open") ?? NONE)];
+  const now = doc.get<number>("end") ?? 0;
+  const whole = extent(withRelease(now, spans), doc.get<boolean>("live") ?? false);
+  const scale = scaleOf(zoom.value ?? { start: 0, end: whole }, width);
+  const marks = useMarks(run, doc, zoom.value);
+
+  const { names, rows } = rowsOf(spans);
+  const flags = flagsOf(spans, scale);
+  const top = FLAG_ROW * (1 + Math.max(0, ...flags.map((flag) => flag.level)));
+  const hooksTop = top + names.length * ROW;
+  const bars = [
+    ...spanBars(rows, now, scale),
+    ...callBars(marks, sites, names.length, scale),
+    ...inFlight(doc, sites, names.length, scale),
+  ];
+
+  const move = (by: number) => {
+    const call = chosen ? chosen.call + by : (marks.find((m) => m[0] >= scale.start)?.[5] ?? 0);
+    if (call >= 0 && call < (doc.get<number>("calls") ?? 0)) pick({ kind: "call", call });
+  };
+  const gestures = useGestures({ zoom, scale, whole, focus: chosen?.start, move });
+  const under = (event: MouseEvent) => {
+    const [x, y] = pointOf(event);
+    return markAt(marks, sites, Math.floor((y - hooksTop) / ROW), x, scale);
+  };
+  const onClick = (event: MouseEvent) => {
+    if (gestures.wasDragged()) return;
+    const { model, call = under(event)?.[5] } = (event.target as HTMLElement).dataset;
+    if (model !== undefined) pick({ kind: "model", call: Number(model) });
+    else if (call !== undefined) pick({ kind: "call", call: Number(call) });
+  };
+  const onMouseMove = (event: MouseEvent) => {
+    const [el, mark] = [event.currentTarget as HTMLElement, under(event)];
+    el.title = mark ? describe(mark, sites[mark[2]] as Site) : "";
+    el.style.cursor = mark ? "pointer" : "";
+  };
+
+  useEffect(() => {
+    const range = zoom.peek();
+    if (!chosen || !range || (range.start <= chosen.start && chosen.start <= range.end)) return;
+    zoom.value = panned(range, chosen.start - (range.start + range.end) / 2, whole);
+  }, [chosen?.call]);
+
+  const chosenLane = chosen && sites[chosen.site]?.lane;
+  return (
+    <div class="cn-tl-time">
+      <div class="cn-tl-names" style={{ paddingTop: `${top}px` }}>
+        {names.map((name) => (
+          <div>{name}</div>
+        ))}
+        {lanes.map((lane, index) => (
+          <div title={lane.foreign ? `${lane.name}, the agent's own middleware` : lane.name}>
+            <LaneName lane={lane} index={index} />
+          </div>
+        ))}
+        <span class="cn-tl-zoom">
+          <Zoom label="Zoom out" text="−" off={!zoom.value} act={() => gestures.zoomBy(0.5)} />
+          <Zoom label="Zoom in" text="+" act={() => gestures.zoomBy(2)} />
+          <Zoom label="Fit" text="Fit" off={!zoom.value} act={() => gestures.zoomBy(0)} />
+        </span>
+      </div>
+      <div
+        ref={plot}
+        class={zoom.value ? "cn-tl-plot cn-tl-zoomed" : "cn-tl-plot"}
+        style={{ "--cn-tl-top": `${top}px` }}
+        role="application"
+        aria-label={HELP}
+        // biome-ignore lint/a11y/noNoninteractiveTabindex: it takes the keys that zoom and pan
+        tabIndex={0}
+        {...{ ...gestures.handlers, onClick, onMouseMove }}
+      >
+        <div class="cn-tl-rows" style={{ height: `${(names.length + lanes.length) * ROW}px` }} />
+        {ticks(scale).map(([time, label]) => (
+          <div class="cn-tl-tick" style={{ left: `${scale.x(time)}px` }}>
+            <span>{label}</span>
+          </div>
+        ))}
+        <Canvas {...{ marks, sites, scale }} top={hooksTop} height={lanes.length * ROW} />
+        {bars.map((bar) => (
+          <BarBox bar={bar} top={top} chosen={chosen !== undefined && bar.call === chosen.call} />
+        ))}
+        {flags.map((flag) => (
+          <FlagLine flag={flag} />
+        ))}
+        {chosen && chosenLane !== undefined && !bars.some((bar) => bar.call === chosen.call) && (
+          <div
+            class="cn-tl-ring"
+            style={{
+              left: `${scale.x(chosen.start)}px`,
+              top: `${hooksTop + (chosenLane + 0.5) * ROW}px`,
+            }}
+          />
+        )}
+      </div>
+    </div>
+  );
+}
+
+export function LaneName({ lane, index }: { lane: Lane; index: number }) {
+  return (
+    <>
+      <span class="cn-muted">{index + 1}</span> {lane.name}
+      {lane.foreign && <i class="cn-muted"> agent</i>}
+    </>
+  );
+}
+
+function Zoom(props: { label: string; text: string; off?: boolean; act(): void }) {
+  return (
+    <button
+      type="button"
+      class="cn-button"
+      aria-label={props.label}
+      aria-disabled={props.off}
+      title={`${props.label}. Ctrl+wheel and a double click zoom too; drag to pan.`}
+      onClick={props.act}
+    >
+      {props.text}
+    </button>
+  );
+}
+
+function BarBox({ bar, top, chosen }: { bar: Bar; top: number; chosen: boolean }) {
+  const { left, width, row } = bar;
+  return (
+    <div
+      class={chosen ? "cn-tl-bar cn-tl-chosen" : "cn-tl-bar"}
+      style={{ left: `${left}px`, width: `${width}px`, top: `${top + row * ROW}px` }}
+      title={bar.title}
+      data-look={bar.look}
+      data-model={bar.model}
+      data-call={bar.call}
+    >
+      {width > 28 && bar.label}
+    </div>
+  );
+}
+
+function FlagLine({ flag }: { flag: Flag }) {
+  const style = { left: `${flag.x}px`, top: `${Math.max(0, flag.level) * FLAG_ROW + 2}px` };
+  return (
+    <div class="cn-tl-flag" data-kind={flag.kind} style={style}>
+      {flag.level >= 0 && <span data-flipped={flag.flipped}>{flag.label}</span>}
+    </div>
+  );
+}
+
+interface CanvasProps {
+  marks: Mark[];
+  sites: Site[];
+  scale: Scale;
+  top: number;
+  height: number;
+}
+
+function Canvas({ marks, sites, scale, top, height }: CanvasProps) {
+  const canvas = useRef<HTMLCanvasElement>(null);
+  const { width } = scale;
+  const look = theme.value;
+  const shown = width > 0 && canvas.current;
+  const palette = useMemo(() => shown && paletteOf(shown), [shown, look]);
+  useLayoutEffect(() => {
+    const pen = canvas.current?.getContext("2d");
+    if (!pen || !palette) return;
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, width, height);
+    paint(pen, marks, sites, scale, palette);
+  }, [marks, sites, scale.start, scale.end, width, height, palette]);
+  return (
+    <canvas
+      ref={canvas}
+      width={Math.round(width * devicePixelRatio)}
+      height={Math.round(height * devicePixelRatio)}
+      style={{ top: `${top}px`, width: `${width}px`, height: `${height}px` }}
+    />
+  );
+}
+
+/** The run's marks, with finer ones in place of those around a zoomed range once they come. */
+function useMarks(run: string, doc: Doc, zoom: Range | null): Mark[] {
+  const coarse = doc.get<Mark[]>("marks") ?? NONE;
+  const calls = doc.get<number>("calls") ?? 0;
+  const margin = zoom ? (zoom.end - zoom.start) / 4 : 0;
+  const wanted = zoom && calls > coarse.length;
+  const args = wanted ? { run, start: zoom.start - margin, end: zoom.end + margin } : null;
+  const growing = args && args.end > (coarse.at(-1)?.[0] ?? 0);
+  const { value } = useFetched<Range & { marks: Mark[] }>("hook_marks", args, growing && calls);
+  return useMemo(() => {
+    if (!wanted || !value) return coarse;
+    return [
+      ...coarse.filter((mark) => mark[1] < value.start || mark[0] > value.end),
+      ...value.marks,
+    ];
+  }, [coarse, value, wanted]);
+}
+
+function inFlight(doc: Doc, sites: Site[], firstRow: number, scale: Scale): Bar[] {
+  const running = doc.get<{ site: number; start: number } | null>("running");
+  const site = running && sites[running.site];
+  const box = running && boxOf(running.start, doc.get<number>("end") ?? 0, scale);
+  if (!site || !box) return [];
+  const title = `${site.hook} is running`;
+  return [{ ...box, row: firstRow + site.lane, look: "running", label: `${site.hook}…`, title }];
+}
+
+/** A cell that waited for the run is released just after its end. A later `wait` is left off. */
+function withRelease(end: number, spans: Span[]): number {
+  const released = spans.find((span) => span.kind === "released")?.start ?? 0;
+  return released < 2 * end + 1 ? Math.max(end, released) : end;
+}
+
+function useWidth() {
+  const plot = useRef<HTMLDivElement>(null);
+  const [width, setWidth] = useState(0);
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(([entry]) => setWidth(entry?.contentRect.width ?? 0));
+    if (plot.current) observer.observe(plot.current);
+    return () => observer.disconnect();
+  }, []);
+  return [plot, Math.floor(width)] as const;
+}

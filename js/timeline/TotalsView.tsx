@@ -1,0 +1,88 @@
+import { duration } from "../ui/format";
+import { BreakHere } from "./Breakpoints";
+import { Effects } from "./Effects";
+import { type Lane, LOOKS, type Look, type Site, type Tally } from "./model";
+import { type TableProps, versionOf } from "./OrderView";
+import { LaneName } from "./TimeView";
+import { useFetched } from "./useFetched";
+
+interface Total extends Tally {
+  site: number;
+  slowest: [seconds: number, call: number] | null;
+}
+
+const COLUMNS = ["Middleware", "Hook", "Calls", "Time", "Slowest", "Changed", "Dropped", "Also"];
+const OTHERS: Look[] = ["raised", "hung", "aborted", "cancelled", "blocked", "printed"];
+
+export function TotalsView(props: TableProps) {
+  const { run, doc } = props;
+  const { value: totals, error } = useFetched<Total[]>("hook_totals", { run }, versionOf(doc));
+  if (!totals?.length) {
+    const empty = totals ? "This run has no middleware." : "Loading…";
+    return <p class="cn-tl-strip cn-muted">{error ?? empty}</p>;
+  }
+  const sites = doc.get<Site[]>("sites") ?? [];
+  const most = Math.max(...totals.map((total) => total.time)) || 1;
+  const laneOf = (total?: Total) => total && sites[total.site]?.lane;
+  return (
+    <div class="cn-tl-scroll">
+      <table class="cn-tl-table cn-tl-totals" aria-label="Totals by middleware and hook">
+        <thead>
+          <tr>
+            {COLUMNS.map((name) => (
+              <th scope="col">{name}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {totals.map((total, index) => {
+            const leads = laneOf(total) !== laneOf(totals[index - 1]);
+            return <TotalRow key={total.site} {...props} {...{ total, most, leads }} />;
+          })}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+function TotalRow(props: TableProps & { total: Total; most: number; leads: boolean }) {
+  const { run, doc, total, chosen, pick } = props;
+  const site = doc.get<Site[]>("sites")?.[total.site];
+  const lane = site && doc.get<Lane[]>("lanes")?.[site.lane];
+  if (!site || !lane) return null;
+  const { slowest } = total;
+  const effects = (only: Look[], worded = false) => {
+    const text = (look: Look, times: number) =>
+      times.toLocaleString("en") + (worded ? ` ${LOOKS[look].words}` : "");
+    return <Effects tally={total} {...{ only, text, chosen, pick }} />;
+  };
+  return (
+    <tr class={props.leads ? undefined : "cn-tl-follows"}>
+      <td>{props.leads && <LaneName lane={lane} index={site.lane} />}</td>
+      <th scope="row" title={site.where}>
+        <BreakHere run={run} doc={doc} site={total.site} compact />
+        <span class="cn-mono">{site.hook}</span>
+      </th>
+      <td class={total.calls ? undefined : "cn-muted"}>
+        {total.calls ? total.calls.toLocaleString("en") : "not called"}
+      </td>
+      <td class="cn-tl-share" style={{ "--cn-tl-share": total.time / props.most }}>
+        {slowest && duration(total.time)}
+      </td>
+      <td>
+        {slowest && (
+          <button
+            type="button"
+            class="cn-tl-link"
+            onClick={() => pick({ kind: "call", call: slowest[1] })}
+          >
+            {duration(slowest[0])}
+          </button>
+        )}
+      </td>
+      <td>{effects(["changed"])}</td>
+      <td>{effects(["dropped"])}</td>
+      <td>{effects(OTHERS, true)}</td>
+    </tr>
+  );
+}
