@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test setup bundle browser lint
+.PHONY: demo test test-model soak bench setup bundle browser lint
 
 demo: setup
 	$(BIN)/chat-nb demo
@@ -9,6 +9,18 @@ demo: setup
 test: setup browser lint
 	npm test
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# A real model: llama.cpp from conda-forge (it needs micromamba) and SmolLM2-135M.
+test-model: setup browser
+	$(BIN)/python -m tests.real_model.prepare
+	$(BIN)/pytest -q -s tests/real_model/check_*.py
+
+soak: setup
+	CHAT_NB_KILLS=200 $(BIN)/pytest -q -n 2 tests/recovery/test_kill.py
+
+bench: setup browser
+	for name in stop drawing throughput timeline store tree; do \
+	  $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
 setup: .venv/installed bundle
 

@@ -1,6 +1,6 @@
 """Stream an LLM chat into a live Jupyter widget, and see what its middleware does."""
 
-from chat_nb import models
+from chat_nb import middleware, models
 from chat_nb._archive import Store, load
 from chat_nb._chat import Chat
 from chat_nb._engine.errors import ChatError, TeardownError
@@ -22,6 +22,7 @@ __all__ = [
     "ToolCall",
     "Usage",
     "load",
+    "middleware",
     "models",
     "tool",
 ]

@@ -42,16 +42,16 @@ class Store:
         return runs_to_view(conversation.journals)
 
     def delete(self, name: str) -> None:
-        """For good. A chat that another kernel owns is refused."""
+        """For good. Its runs in this kernel are stopped. If another owns it, that is refused."""
         if here := OPEN_CHATS.get((self.path, name)):
-            here.stop_all("deleted")
-            here.close("deleted", "Store.delete()")
+            here.abandon()
         with self._opened() as database:
             claim = Claim(database, "chat", name)
-            if not claim.take():
+            workers = (Claim(database, "run", run.id) for run in database.runs(name))
+            if any(worker.held_elsewhere() for worker in workers) or not claim.take():
                 raise StoreError(
-                    f"Another kernel or process owns the chat {name!r}. Shut it down, or call "
-                    "chat.close() there, and then delete the chat."
+                    f"Another kernel or process owns the chat {name!r}, or runs one of its agent "
+                    "tools. Stop it, or call chat.close() there, and then delete the chat."
                 )
             try:
                 if not database.delete(name):

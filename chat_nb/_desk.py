@@ -122,11 +122,11 @@ class Desk:
             self._host.pump()
 
     def stop_and_wait(self, journal: Journal, reason: str) -> None:
+        paused = journal.live and journal.live.paused  # read first: the teardown may pause too
         self._stop(journal, reason)
         run = journal.live
         if run and run.loop is running_loop():
             return  # waiting here would block the teardown itself
-        paused = run and run.paused
 
         def paused_anew() -> bool:
             return bool(run and run.paused and run.paused is not paused)

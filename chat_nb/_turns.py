@@ -14,6 +14,7 @@ from chat_nb._engine.errors import ChatError
 from chat_nb._engine.foreign import inert_hooks
 from chat_nb._engine.journal import Header, Journal
 from chat_nb._engine.loops import background_loop, is_background, running_loop
+from chat_nb._engine.plan import Plan
 from chat_nb._engine.run import LIVE, Run
 from chat_nb._engine.snapshot import well_formed
 from chat_nb._recovery.recoverer import Recoverer
@@ -52,18 +53,21 @@ class Turns:
         self._lock = threading.RLock()
 
     def loop(self) -> asyncio.AbstractEventLoop:
-        """A widget's command arrives on another thread, so the kernel's loop is remembered."""
-        here = running_loop()
-        on_main = threading.current_thread() is threading.main_thread()
-        if self._on_kernel_loop and here and on_main and not is_background(here):
-            self._kernel_loop = here
+        self._notice_kernel_loop()
         if self._kernel_loop and self._kernel_loop.is_running():
             return self._kernel_loop
         return background_loop()
 
+    def _notice_kernel_loop(self) -> None:
+        """A widget's command arrives on another thread, so the kernel's loop is remembered."""
+        here = running_loop()
+        if self._on_kernel_loop and here and not is_background(here):
+            on_main = threading.current_thread() is threading.main_thread()
+            self._kernel_loop = here if on_main or not self._kernel_loop else self._kernel_loop
+
     def open(self) -> None:
         """Read the store, and take up what was left unfinished unless someone else has it."""
-        self.loop()
+        self._notice_kernel_loop()
         if not (self.stored and self._claim and self.family.clerk):
             return
         key = (self.stored.database.path, self.stored.name)
@@ -131,9 +135,9 @@ class Turns:
         journal.note("detached")
         journal.readable()
 
-    def prepare(self, journal: Journal) -> Run:
+    def prepare(self, journal: Journal, plan: Plan | None = None) -> Run:
         """A run for this journal, behind those that are still going. The caller starts it."""
-        plan, conversation = self.blueprint.plan(), self.conversation
+        plan, conversation = plan or self.blueprint.plan(), self.conversation
         run = self.family.run(journal, self.blueprint, plan, lambda: conversation.history(journal))
         before = conversation.journals[: conversation.journals.index(journal)]
         run.ahead = [live for other in before if not other.closed and (live := other.live)]
@@ -163,7 +167,7 @@ class Turns:
     def begin(self, prompt: str | None, continues: Journal | None = None) -> Run:
         with self._lock:
             self.own()
-            self.blueprint.plan()
+            plan = self.blueprint.plan()  # first, so that a bad middleware leaves no turn behind
             if not self.stored:
                 check_store(self.blueprint)
             self._joinable.clear()
@@ -182,7 +186,7 @@ class Turns:
             journal = Journal.begin(header)
             self.family.write(journal)
             conversation.add(journal)
-            return self.prepare(journal)
+            return self.prepare(journal, plan)
 
     def resume(self, run_id: str | None = None) -> tuple[Journal, Run | None]:
         """The turn to continue, and its run if that is not going already."""
@@ -208,9 +212,12 @@ class Turns:
         if journal in self.conversation.journals and not journal.live:
             self.prepare(journal).start(self.loop())
 
-    def stop_all(self, reason: str) -> None:
-        for journal in self.conversation.journals:
-            self.family.stop(journal, reason)
+    def abandon(self) -> None:
+        """Before the chat is deleted. An object that only watches leaves the owner's runs alone."""
+        if self.stored and self._claim and not self._claim.held_elsewhere():
+            for journal in self.conversation.journals if self.owns else ():
+                self.family.stop(journal, "deleted")
+            self.close("deleted", "Store.delete()")
 
     def close(self, reason: str, by: str) -> None:
         """Leave what is unfinished open in the store, or stop it if there is none. Then let go."""

@@ -35,9 +35,9 @@ class Agent:
         tools = self._config.tools
         while True:
             if not answered:
-                run.phase = "before_model"
                 await run.dispatch(kinds.ITERATION)
                 tools = await self._ask_model()
+                run.phase = "after_model"
             if self._foreign:
                 return None
             calls = self._transcript.unanswered()

@@ -11,6 +11,7 @@ from ag_ui.core import Message
 
 from chat_nb._engine.errors import UsageError
 from chat_nb._engine.kinds import to_messages
+from chat_nb._engine.model import Usage
 
 if TYPE_CHECKING:
     from chat_nb._engine.run import Run
@@ -39,7 +40,7 @@ class Context:
 
     @property
     def phase(self) -> str:
-        """`init`, `before_model`, `model_stream`, `before_tools` or `after_tools`."""
+        """`init`, `before_model`, `model_stream`, `after_model`, `before_tools` or `after_tools`."""
         return self._run.phase
 
     @property
@@ -51,6 +52,11 @@ class Context:
     def messages(self) -> list[Message]:
         """A copy of the history so far. To change what the model sees, use `on_config`."""
         return to_messages(self._run.history())
+
+    @property
+    def usage(self) -> Usage | None:
+        """The run's tokens so far, agent tools included. None if none were reported."""
+        return self._run.journal.usage()
 
     def abort(self, reason: str = "aborted") -> None:
         """Stop the run. No further hook starts, and the chunk in hand is not delivered."""

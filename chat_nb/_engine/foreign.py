@@ -67,7 +67,7 @@ class AgentHost:
         self._source = source
         self.run_id = run.journal.header.run_id
         self.thread_id = run.journal.header.thread_id
-        self.failed_calls: set[str] = set()
+        self._failed_calls: set[str] = set()
         self.is_repeat = run.journal.transcript.model_calls > 0
         """Whether the agent was called before in this run, by this process or an earlier one."""
         self.paused_calls = _paused_calls(run.journal) if self.is_repeat else {}
@@ -82,7 +82,7 @@ class AgentHost:
 
     def tool_failed(self, call_id: str) -> None:
         """Call this before yielding a result that is a failure."""
-        self.failed_calls.add(self._source.call_ids.get(call_id, call_id))
+        self._failed_calls.add(self._source.call_ids.get(call_id, call_id))
 
     def observe(self, event: Any) -> None:
         """The agent runs its own tools, so their events are all that tells when they ran."""
@@ -92,7 +92,7 @@ class AgentHost:
             journal.note("tool_start", id=id)
         elif event.type == "TOOL_CALL_RESULT" and call and call.started is not None:
             denied = (answer := answer_to(journal, id)) and not answer.approved
-            state = "denied" if denied else "failed" if id in self.failed_calls else "ok"
+            state = "denied" if denied else "failed" if id in self._failed_calls else "ok"
             duration = journal.now() - call.started
             journal.note("tool_end", id=id, state=state, duration=duration, abandoned=False)
 
@@ -168,14 +168,15 @@ class AgentHost:
     ) -> list[Answer]:
         """Wait for the person to approve each call or, with a JSON schema, to answer it."""
         ids = [self._source.call_ids.get(call.id, call.id) for call in calls]
-        for id, call in zip(ids, calls, strict=True):
-            if id in self.paused_calls and answer_to(self._journal, id):
-                continue  # answered while no process had the agent running
-            # Show the arguments as they left the middleware, if they have come that way.
-            seen = self._journal.transcript.calls.get(id)
-            args = seen.parsed_args() if seen else None
-            shown = ToolCall(call.name, call.args if args is None else args, id)
-            ask_person(self._run, shown, schema)
+        with self._journal.lock:  # so that they appear together
+            for id, call in zip(ids, calls, strict=True):
+                if id in self.paused_calls and answer_to(self._journal, id):
+                    continue  # answered while no process had the agent running
+                # Show the arguments as they left the middleware, if they have come that way.
+                seen = self._journal.transcript.calls.get(id)
+                args = seen.parsed_args() if seen else None
+                shown = ToolCall(call.name, call.args if args is None else args, id)
+                ask_person(self._run, shown, schema)
         answers = await wait_for_answers(self._journal, ids)
         for id in ids:
             self.paused_calls.pop(id, None)

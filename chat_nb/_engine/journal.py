@@ -232,7 +232,12 @@ class Journal:
 
     def pending(self) -> list[tuple[Journal, Plain]]:
         """The `waiting` notes that are still unanswered, anywhere in the tree."""
-        return [(j, call) for j in self.tree() for call in list(j.transcript.pending.values())]
+        waiting = []
+        for journal in self.tree():
+            if journal.transcript.pending:
+                with journal.lock:
+                    waiting += [(journal, call) for call in journal.transcript.pending.values()]
+        return waiting
 
     def usage(self) -> Usage | None:
         """Tokens, added up over the tree."""

@@ -177,17 +177,9 @@ class ModelCall:
         for event in events:
             await (self._emit_foreign(event) if self._host else self._run.emit(event))
 
-    async def _emit_foreign(self, event: Any) -> None:
-        """The agent runs its own tools, so their events are all that tells when they ran."""
+    async def _emit_foreign(self, event: BaseEvent) -> None:
         assert self._host
-        journal, id = self._journal, getattr(event, "tool_call_id", "")
-        call = journal.transcript.calls.get(id)
-        if event.type == "TOOL_CALL_RESULT" and call and call.started is not None:
-            state = "failed" if id in self._host.failed_calls else "ok"
-            duration = journal.now() - call.started
-            journal.note("tool_end", id=id, state=state, duration=duration, abandoned=False)
-        elif event.type == "TOOL_CALL_END" and call:
-            journal.note("tool_start", id=id)
+        self._host.observe(event)
         await self._run.emit(event)
 
     def _close_what_hooks_left_open(self) -> None:

@@ -57,6 +57,7 @@ class PendingCall:
 
 
 def ask_person(run: Run, call: ToolCall, schema: dict[str, Any] | None = None) -> None:
+    """Ask about a batch under the journal's lock, so that nobody sees only a part of it."""
     journal = run.journal
     if call.id not in journal.transcript.pending:
         kind = "approval" if schema is None else "answer"
@@ -64,8 +65,6 @@ def ask_person(run: Run, call: ToolCall, schema: dict[str, Any] | None = None) -
         journal.note("waiting", id=call.id, kind=kind, name=call.name, args=args, schema=schema)
         # An event too, so that a reader of `stream` gets a turn in which to answer.
         journal.append(CustomEvent(name="chat_nb.waiting", value={"toolCallId": call.id}))
-    run.keeper.park(run)
-    journal.readable()
 
 
 def checked(answer: Answer, waiting: dict[str, Any], tools: Iterable[Tool]) -> Answer:
@@ -96,6 +95,9 @@ def answer_to(journal: Journal, call_id: str) -> Answer | None:
 
 async def wait_for_answers(journal: Journal, ids: Sequence[str]) -> list[Answer]:
     """Return only when all of them are answered."""
+    if journal.transcript.pending and (run := journal.live):
+        run.keeper.park(run)
+        journal.readable()
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
     unwatch = journal.watch(lambda: wake(loop, changed.set))
     try:

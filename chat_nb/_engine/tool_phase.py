@@ -41,7 +41,8 @@ def _denial(answer: Answer) -> str:
     return "The user denied this call" + (f": {answer.reason}" if answer.reason else ".")
 
 
-def _content(result: Any) -> str:
+def content_of(result: Any) -> str:
+    """A tool's result as the model will read it."""
     if isinstance(result, str):
         return well_formed(result)
     try:
@@ -90,19 +91,20 @@ class ToolPhase:
 
     async def _get_approvals(self) -> None:
         """No call of the batch runs until the person has decided on all of them."""
-        transcript, ids = self._journal.transcript, []
-        for state in self._calls:
-            tool, args = self._tools.get(state.name), state.parsed_args()
-            if state.started is not None or state.id in transcript.answers or args is None:
-                continue
-            # A call that an earlier process put to the person stays put, whatever the tool is now.
-            if state.id in transcript.pending or (
-                tool and tool.needs_approval and not _misfit(tool, args)
-            ):
-                self._run.check()
-                ask_person(self._run, ToolCall(state.name, args, state.id))
-                ids.append(state.id)
-        await wait_for_answers(self._journal, ids)
+        calls = [ToolCall(c.name, c.parsed_args(), c.id) for c in self._calls if self._must_ask(c)]
+        with self._journal.lock:
+            for call in calls:
+                ask_person(self._run, call)
+        await wait_for_answers(self._journal, [call.id for call in calls])
+
+    def _must_ask(self, call: CallState) -> bool:
+        transcript, tool = self._journal.transcript, self._tools.get(call.name)
+        if call.started is not None or call.id in transcript.answers:
+            return False
+        # A call that an earlier process put to the person stays put, whatever the tool is now.
+        return call.id in transcript.pending or bool(
+            tool and tool.needs_approval and not _misfit(tool, call.parsed_args())
+        )
 
     async def _prepare(self, state: CallState) -> None:
         """Settle a call that will not run, or queue it."""
@@ -152,10 +154,10 @@ class ToolPhase:
     async def _run_ready(self) -> None:
         run, ready, self._ready = self._run, self._ready, []
         finished: asyncio.Queue[ToolOutcome] = asyncio.Queue()
-        for _, call in ready:
+        with self._journal.lock:
             run.check()
-            if self._journal.transcript.calls[call.id].started is None:
-                self._journal.note("tool_start", id=call.id)
+            for tool, call in ready:
+                self._begin(tool, call)
         run.commit()  # a restart must know of every call that may have begun
         for tool, call in ready:
             ends_itself = tool is not None and tool._ends_itself
@@ -165,6 +167,15 @@ class ToolPhase:
                 await self._conclude(await finished.get())
             except Exception as error:
                 self._hook_error = self._hook_error or error
+
+    def _begin(self, tool: Tool | None, call: ToolCall) -> None:
+        state = self._journal.transcript.calls[call.id]
+        if state.started is None:
+            self._journal.note("tool_start", id=call.id)
+        if tool and tool.client and not self._run.stand_in:
+            # The person sees the arguments that are in the history, not what a hook added.
+            shown = ToolCall(call.name, state.parsed_args(), call.id)
+            ask_person(self._run, shown, tool._answer_schema)
 
     async def _execute(
         self, tool: Tool | None, call: ToolCall, finished: asyncio.Queue[ToolOutcome]
@@ -195,10 +206,6 @@ class ToolPhase:
             return await self._run.stand_in(call)
         if tool and not tool.client:
             return await tool._invoke(self._run, call)
-        if tool:
-            # The person sees the arguments that are in the history, not what a hook added.
-            shown = self._journal.transcript.calls[call.id].parsed_args()
-            ask_person(self._run, ToolCall(call.name, shown, call.id), tool._answer_schema)
         (answer,) = await wait_for_answers(self._journal, [call.id])
         if not answer.approved:
             raise ToolFailure({"error": _denial(answer)})
@@ -206,8 +213,8 @@ class ToolPhase:
 
     def _wording(self, outcome: ToolOutcome, state: ToolState = "ok") -> tuple[ToolState, str]:
         if outcome.ok:
-            return state, _content(outcome.result)
-        return "failed", _content(
+            return state, content_of(outcome.result)
+        return "failed", content_of(
             {**self._details.get(outcome.call.id, {}), "error": outcome.error}
         )
 
@@ -223,8 +230,8 @@ class ToolPhase:
     async def _publish(self, outcome: ToolOutcome, state: ToolState, content: str) -> None:
         run, journal, id = self._run, self._journal, outcome.call.id
         self._outcomes[id] = outcome
-        if run.stopping:
-            run.fallbacks[id] = (state, content)  # it has passed every on_after_tool_call
+        if run.stopping and id not in self._details:
+            run.fallbacks[id] = (state, content)  # all of it has passed every on_after_tool_call
         run.check()
         chunks = await run.dispatch(kinds.CHUNK, gate.result_event(id, content))
         run.check()

@@ -50,12 +50,12 @@ class CallState:
         return "".join(self.pieces)
 
     def parsed_args(self) -> Plain | None:
-        """None if the arguments are not JSON. Like TanStack AI, take `null` for no arguments."""
+        """None if they are no JSON object. Like TanStack AI, take a scalar for no arguments."""
         try:
             args = json.loads(self.arguments.strip() or "{}")
         except (ValueError, RecursionError):
             return None
-        return args if isinstance(args, dict) else {} if args is None else None
+        return args if isinstance(args, dict) else None if isinstance(args, list) else {}
 
     @property
     def counts(self) -> bool:

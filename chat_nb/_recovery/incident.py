@@ -57,7 +57,7 @@ class Incident:
     repaired_calls: int = 0
     _budget: Budget = field(default=Budget(0, 0, 0, 0, 0), repr=False)
     _limits: dict[str, float | None] = field(default_factory=dict, repr=False)
-    """`no_progress_timeout`, `max_attempts` and `max_recovery_work`. None is no limit."""
+    """The settings that bound it, by name. None is no limit."""
     _next_attempt: float | None = field(default=None, repr=False)
 
     @property

@@ -22,7 +22,7 @@ from chat_nb._recovery.settings import Recovery
 
 log = logging.getLogger("chat_nb")
 
-_LIMITS = ("no_progress_timeout", "max_attempts", "max_recovery_work")
+_LIMITS = ("no_progress_timeout", "max_attempts", "max_recovery_work", "max_interrupted_attempts")
 
 
 def fault_of(error: Exception) -> str | None:

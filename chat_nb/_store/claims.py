@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 
 from filelock import FileLock, Timeout
 
@@ -39,7 +40,8 @@ class Claim:
         self._lock.release(force=True)
 
     def held_elsewhere(self) -> bool:
-        if self.held:
+        """It creates no file."""
+        if self.held or not os.path.exists(self._lock.lock_file):
             return False
         free = self.take(patience=0)
         self.release()

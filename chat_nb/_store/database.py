@@ -186,11 +186,16 @@ class Database:
     def append(self, chat: str, parent: str | None, run: RunRow, batch: Batch) -> None:
         """Add the batch that brings a run to `run.batches`. The first one creates the run."""
         with self._transaction() as connection:
-            connection.execute(
-                "INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET"
-                " status = excluded.status, batches = excluded.batches, updated = excluded.updated",
-                (run.id, json.dumps(chat), parent, *run[1:], time.time()),
-            )
+            if run.batches == 1:
+                row = (run.id, json.dumps(chat), parent, *run[1:], time.time())
+                connection.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+            elif not connection.execute(
+                "UPDATE runs SET status = ?, batches = ?, updated = ? WHERE id = ?",
+                (run.status, run.batches, time.time(), run.id),
+            ).rowcount:
+                raise StoreError(
+                    f"The chat {chat!r} was deleted from {self.path}. Make a new Chat."
+                )
             connection.execute(
                 "INSERT INTO batches VALUES (?, ?, ?, ?)", (run.id, run.batches - 1, *batch)
             )

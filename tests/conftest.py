@@ -1,0 +1,30 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from chat_nb._engine.journal import Journal
+from tests.support import VirtualLoop
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def virtual(monkeypatch):
+    """Runs a coroutine on an injected clock, which jumps ahead whenever every task waits."""
+
+    def run(coroutine):
+        loop = VirtualLoop()
+        monkeypatch.setattr(Journal, "clock", staticmethod(loop.time))
+        try:
+            return loop.run_until_complete(coroutine)
+        finally:
+            loop.run_until_complete(loop.shutdown_asyncgens())
+            loop.close()
+
+    return run
