@@ -1,0 +1,1 @@
+"""What `testing.check_middleware` is made of."""

@@ -1,0 +1,92 @@
+"""Looks into a middleware: for words that it may react to, and for state that runs could share."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+from ag_ui.core import EventType
+
+from chat_nb._engine.middleware import hooks_of, name_of
+from chat_nb._engine.run import CURRENT
+from chat_nb._engine.snapshot import plain
+
+MAX_WORDS = 12
+_WORD_LENGTHS = range(2, 41)
+_DATA = (dict, list, set, int, float, str)
+
+
+def _outer_values(middleware: object) -> Iterator[tuple[str, Any]]:
+    """What its class holds, and the globals and closure variables that its hooks name."""
+    for name, value in vars(type(middleware)).items():
+        if not name.startswith("__"):
+            yield f"{type(middleware).__name__}.{name}", value
+    for hook in hooks_of(middleware).values():
+        with suppress(TypeError, ValueError):  # not a plain function, or an unset variable
+            named = inspect.getclosurevars(hook)
+            yield from {**named.globals, **named.nonlocals}.items()
+
+
+def outer_state(stack: list[object]) -> dict[str, Any]:
+    """A snapshot of the data that even separate instances share."""
+    values = (item for middleware in stack for item in _outer_values(middleware))
+    return {name: plain(value) for name, value in values if isinstance(value, _DATA)}
+
+
+def words_in(stack: list[object]) -> list[str]:
+    """Short strings from `on_chunk` and the data around it. One may be what it looks for."""
+    sources: list[Any] = []
+    for middleware in stack:
+        if on_chunk := hooks_of(middleware).get("on_chunk"):
+            sources += [getattr(on_chunk, "__code__", None), getattr(middleware, "__dict__", {})]
+            sources += [value for _, value in _outer_values(middleware)]
+    words = (word for source in sources for word in _strings(source, depth=3))
+    fitting = (w for w in words if len(w) in _WORD_LENGTHS and w not in EventType.__members__)
+    return list(dict.fromkeys(fitting))[:MAX_WORDS]
+
+
+def _strings(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, CodeType):
+        value = value.co_consts
+    elif isinstance(value, dict):
+        value = [*value.values(), *(value if depth < 3 else ())]
+    if isinstance(value, str):
+        yield value
+    elif depth and isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _strings(item, depth - 1)
+
+
+class AttributeWatch:
+    """Notices a run reading back an attribute that it set and another run has set since.
+
+    Only a value that replaces the old one unseen counts. `self.total += 1` is shared on purpose.
+    """
+
+    def __init__(self, stack: list[object]) -> None:
+        self.clashes: dict[str, object] = {}
+        """By attribute, the engine's run that read another's value."""
+        self._setters: dict[tuple[int, str], list[object]] = {}
+        self._reads: set[object] = set()
+        for middleware in stack:
+            with suppress(TypeError, AttributeError):  # not every object can change its class
+                middleware.__class__ = self._watched(type(middleware), name_of(middleware))
+
+    def _watched(self, base: Any, label: str) -> type:
+        def get(instance: object, name: str) -> Any:
+            if run := CURRENT.get():
+                self._reads.add((run, run.journal.trace.running, id(instance), name))
+                setters = self._setters.get((id(instance), name), [])
+                if run in setters and setters[-1] is not run:
+                    self.clashes.setdefault(f"{label}.{name}", run)
+            return base.__getattribute__(instance, name)
+
+        def set_(instance: object, name: str, value: Any) -> None:
+            run = CURRENT.get()
+            if run and (run, run.journal.trace.running, id(instance), name) not in self._reads:
+                self._setters.setdefault((id(instance), name), []).append(run)
+            base.__setattr__(instance, name, value)
+
+        members = {"__slots__": (), "__getattribute__": get, "__setattr__": set_}
+        return type(base.__name__, (base,), {**members, "__module__": base.__module__})

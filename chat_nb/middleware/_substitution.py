@@ -1,0 +1,100 @@
+"""`re.sub` on text that arrives in pieces."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+Replacement = str | Callable[[re.Match[str]], str]
+
+_TOKEN = re.compile(
+    r"""\\. | \$ | (?P<set> \[\^?\]?(?:\\.|[^\]])*\] )
+    | (?P<repeat> \)(?:[*+?]|\{[\d,]+\})[?+]? | [*+?}]\? )""",
+    re.DOTALL | re.VERBOSE,
+)
+_PEEK = r"(?:[\s\S](*FAIL)|)"
+_FLAGS = ("ASCII", "DOTALL", "IGNORECASE", "MULTILINE", "VERBOSE")
+
+
+def _probe_for(pattern: re.Pattern[str]) -> Any:
+    """A pattern whose partial match begins at the first place where more text could matter.
+
+    It tries what `pattern` would, up to the first success, and then fails. So all that it can
+    report is having run into the end of the text on the way.
+    """
+    import regex
+
+    # The two modules differ on what a word character is, and `regex` does not report having
+    # reached the end of the text in an anchor, a lazy repeat or a repeated group.
+    word = r"\w" if pattern.flags & re.ASCII else r"\p{L}\p{N}_"
+    spelled_out = {
+        r"\w": f"[{word}]",
+        r"\W": f"[^{word}]",
+        r"\b": f"(?:(?<=[{word}])(?![{word}])|(?<![{word}])(?=[{word}]))",
+        r"\B": f"(?:(?<=[{word}])(?=[{word}])|(?<![{word}])(?![{word}]))",
+        r"\Z": r"(?![\s\S])",
+        r"\z": r"(?![\s\S])",
+        "$": r"(?:\n?[\s\S](*FAIL)|$)",
+    }
+
+    def spell(token: re.Match[str]) -> str:
+        if token["repeat"]:
+            return token[0] + _PEEK
+        if token["set"]:
+            return re.sub(r"\\.", lambda part: word if part[0] == r"\w" else part[0], token[0])
+        return spelled_out.get(token[0], token[0])
+
+    source = _TOKEN.sub(spell, pattern.pattern) + "\n" * bool(pattern.flags & re.VERBOSE)
+    flags = sum(getattr(regex, name) for name in _FLAGS if pattern.flags & getattr(re, name))
+    return regex.compile(f"(?>{source})(*FAIL)", flags)
+
+
+class Substitution:
+    def __init__(self, pattern: re.Pattern[str], replacement: Replacement, max_length: int) -> None:
+        self.pattern = pattern
+        self.replacement = replacement
+        self.max_length = max_length
+        self._probe = _probe_for(pattern)
+
+    def __call__(self, text: str) -> str:
+        return self.pattern.sub(self.replacement, text)
+
+    def expand(self, match: re.Match[str]) -> str:
+        replacement = self.replacement
+        return replacement(match) if callable(replacement) else match.expand(replacement)
+
+    def undecided_from(self, text: str, start: int) -> int:
+        """Whether a match begins before this place, and where it ends, no further text changes."""
+        start = max(start, len(text) - self.max_length)
+        partial = self._probe.search(text, start, partial=True)
+        return int(partial.start()) if partial else len(text)
+
+
+class Sieve:
+    """Substitutes in one stream of text, holding back only what could still become a match."""
+
+    def __init__(self, substitution: Substitution, shown: str = "") -> None:
+        """`shown` is the text that the stream continues. A match may begin in it."""
+        self._substitution = substitution
+        self._text = shown[-substitution.max_length :]
+        self._scanned = 0
+        self._released = len(self._text)
+        self.changed = False
+
+    def feed(self, piece: str, last: bool = False) -> str:
+        """The text that may go out now."""
+        substitution, text, out = self._substitution, self._text + piece, []
+        end = len(text) + 1 if last else substitution.undecided_from(text, self._scanned)
+        released = self._released
+        for match in substitution.pattern.finditer(text, self._scanned):
+            if match.start() >= end:
+                break
+            if match.end() > released or match.start() == released:
+                out += [text[released : match.start()], substitution.expand(match)]
+                released, self.changed = match.end(), True
+            if match.end() > end:
+                end = substitution.undecided_from(text, match.end())
+        out.append(text[released:end])
+        # What went out stays for a while, for a pattern that looks behind.
+        cut = max(0, end - substitution.max_length)
+        self._text, self._scanned, self._released = text[cut:], end - cut, max(released, end) - cut
+        return "".join(out)

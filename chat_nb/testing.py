@@ -1,0 +1,68 @@
+"""Checks for your own middleware."""
+
+import math
+import traceback
+from collections.abc import Callable, Sequence
+
+from chat_nb import _notebook
+from chat_nb._checker.bench import Bench
+from chat_nb._checker.checks import TEXT, TOOL_CALLS, Checks
+from chat_nb._checker.report import Finding, MiddlewareFaults, Report
+from chat_nb._engine.errors import UsageError
+from chat_nb._engine.model import ToolCall
+
+__all__ = ["Finding", "MiddlewareFaults", "Report", "check_middleware"]
+
+_MAX_TEXT = 5000
+
+
+def check_middleware(
+    factory: Callable[[], object],
+    *,
+    text: str = TEXT,
+    tool_calls: Sequence[ToolCall] = TOOL_CALLS,
+    timeout: float = 1,
+    raises: bool | None = None,
+) -> Report:
+    """Put a middleware through finishing, failing, every stop and every cut of `text`.
+
+    `factory` makes a new middleware, or a list of them: a class will do. A scripted model says
+    `text` and makes `tool_calls`, which stand-ins answer. A hook hangs after `timeout` seconds.
+
+    In a notebook it draws the report. In a test or a script, findings raise `MiddlewareFaults`,
+    an `AssertionError`. `raises` overrides that choice.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    _check_arguments(factory, text, tool_calls, timeout)
+    bench = Bench(factory, timeout)
+    bench.perform(Checks(bench, text, tool_calls).all)
+    report = Report(bench.subject, bench.findings(), bench.trials)
+    draws = _notebook.in_kernel() and not _called_by_pytest()
+    if draws:
+        report._ipython_display_()
+    if report.findings and (not draws if raises is None else raises):
+        raise MiddlewareFaults(report)
+    return report
+
+
+def _called_by_pytest() -> bool:
+    """The stack tells, where the environment would not: a test's kernels inherit that."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(module.startswith("_pytest.") for module in modules)
+
+
+def _check_arguments(factory: object, text: object, tool_calls: object, timeout: object) -> None:
+    if not callable(factory):
+        name = type(factory).__name__
+        raise UsageError(
+            "check_middleware needs a new middleware for each run. Pass a class or a function, "
+            f"as in check_middleware(lambda: {'[...]' if name == 'list' else f'{name}(...)'})."
+        )
+    if not isinstance(text, str) or not 2 <= len(text) <= _MAX_TEXT:
+        raise UsageError(
+            f"text must be a string of 2 to {_MAX_TEXT:,} characters. It is run once for each."
+        )
+    if not isinstance(tool_calls, Sequence) or not all(isinstance(c, ToolCall) for c in tool_calls):
+        raise UsageError('tool_calls must be a list, as in [ToolCall("find", {"id": 7})].')
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise UsageError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
