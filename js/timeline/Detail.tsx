@@ -204,18 +204,18 @@ function ModelCall({ run, doc, pick, call }: Props & { call: number }) {
         <Body missing />
       ) : (
         <>
-          <dl class="cn-tl-request">
-            <dt>{count(request.system.length, "system prompt")}</dt>
-            <dd>
+          <div class="cn-tl-request">
+            <span class="cn-muted">{count(request.system.length, "system prompt")}</span>
+            <div>
               {request.system.map((prompt) => (
                 <Scrolled text={prompt} />
               ))}
-            </dd>
-            <dt>{count(request.tools.length, "tool")}</dt>
-            <dd class="cn-mono">{request.tools.join(", ")}</dd>
-            <dt>options</dt>
-            <dd class="cn-mono">{request.options}</dd>
-          </dl>
+            </div>
+            <span class="cn-muted">{count(request.tools.length, "tool")}</span>
+            <div class="cn-mono">{request.tools.join(", ")}</div>
+            <span class="cn-muted">options</span>
+            <div class="cn-mono">{request.options}</div>
+          </div>
           <Folded
             label={`The whole request, with ${count(request.messages, "message")}`}
             text={request.whole}
@@ -253,7 +253,8 @@ function PausedCall({ run, doc, pick }: Props) {
   );
   return (
     <Pane head={head} end={<BreakHere run={run} doc={doc} site={paused.site} />} pick={pick}>
-      <Body {...value} />
+      {value?.changes && <Diff changes={value.changes} />}
+      {value?.before && <Text label="It will get" text={value.before} />}
     </Pane>
   );
 }

@@ -1,5 +1,5 @@
 import { type Signal, useSignal, useSignalEffect } from "@preact/signals";
-import { useDoc } from "../core/context";
+import { useClient, useDoc } from "../core/context";
 import type { Doc } from "../core/doc";
 import { type Head, isOpen } from "../transcript/turn";
 import type { Tone } from "../ui/Pill";
@@ -108,6 +108,7 @@ function Tabs({ tab }: { tab: Signal<Tab> }) {
 }
 
 function Legend({ doc, tab }: { doc: Doc; tab: Tab }) {
+  const live = useClient().link === "live";
   if (!doc.get<unknown[]>("lanes")?.length) {
     return doc.loaded.value ? <span class="cn-end cn-muted">no middleware</span> : null;
   }
@@ -118,6 +119,7 @@ function Legend({ doc, tab }: { doc: Doc; tab: Tab }) {
           <span class="cn-tl-absent" /> no such hook
         </span>
       )}
+      {tab === "Totals" && live && <span class="cn-tl-break cn-muted">click to break before</span>}
       {(["passed", "changed", "dropped", "raised"] as const).map((look) => (
         <Badge look={look} />
       ))}

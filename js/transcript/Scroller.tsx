@@ -1,7 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 
-const SLACK = 8;
+/** Scrolling down to within this many pixels of the end counts as reaching it. */
+const NEAR = 40;
+const FOLLOW = "cn-follow";
 
 interface Props {
   /** Whether new content should pull the view along. A finished answer opens at its top. */
@@ -12,40 +14,10 @@ interface Props {
 /** The transcript. It follows its content only while at the bottom, and scrolls nothing else. */
 export function Scroller({ follow, children }: Props) {
   const ref = useRef<HTMLDivElement>(null);
-  const stuck = useRef(false);
+  useLayoutEffect(() => stickToBottom(ref.current as HTMLElement), []);
   useLayoutEffect(() => {
-    if (follow && ref.current?.scrollTop === 0) stuck.current = true;
+    if (follow && ref.current) followAgain(ref.current);
   }, [follow]);
-
-  useLayoutEffect(() => {
-    const el = ref.current as HTMLElement;
-    let top = 0;
-    const settle = () => {
-      const now = el.scrollTop;
-      if (now + el.clientHeight >= el.scrollHeight - SLACK) stuck.current ||= now > top;
-      else if (now < top - 1) stuck.current = false;
-      top = now;
-    };
-    // An observer runs after layout, so reading the height here costs nothing.
-    const observer = new ResizeObserver(() => {
-      settle();
-      if (!stuck.current || selectionIn(el)) return;
-      el.scrollTop = el.scrollHeight;
-      top = el.scrollTop;
-    });
-    observer.observe(el.firstElementChild as Element);
-    el.addEventListener("scroll", settle, { passive: true });
-    // A fold that the reader opens should stay where they are looking.
-    el.addEventListener("click", ({ target }) => {
-      if ((target as Element).closest("summary, [aria-expanded], mark")) stuck.current = false;
-    });
-    el.addEventListener("cn-follow", () => {
-      stuck.current = true;
-      el.scrollTop = el.scrollHeight;
-    });
-    return () => observer.disconnect();
-  }, []);
-
   return (
     // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
     <div ref={ref} class="cn-log" role="log" aria-label="Transcript" tabIndex={0}>
@@ -54,12 +26,57 @@ export function Scroller({ follow, children }: Props) {
   );
 }
 
+/** Bring the transcript around or beside `el` to its end, and keep it there. */
+export function followAgain(el: Element): void {
+  const log = el.closest(".cn-log") ?? el.closest(".chat-nb")?.querySelector(".cn-log");
+  log?.dispatchEvent(new Event(FOLLOW));
+}
+
+function stickToBottom(el: HTMLElement): () => void {
+  let stuck = false;
+  let top = 0;
+  let bottom = 0;
+
+  function noticeScrolling() {
+    const [now, end] = [el.scrollTop, el.scrollHeight - el.clientHeight];
+    // Against the end as the reader last saw it, since more may have arrived meanwhile.
+    if (now > top) stuck ||= now >= Math.min(bottom, end) - NEAR;
+    else if (now < top && now < end - 1) stuck = false;
+    [top, bottom] = [now, end];
+  }
+
+  function follow() {
+    if (!stuck || selectionIn(el)) return;
+    el.scrollTop = el.scrollHeight;
+    top = el.scrollTop;
+  }
+
+  // An observer runs after layout, so reading the height there costs nothing.
+  const observer = new ResizeObserver(() => {
+    noticeScrolling();
+    follow();
+  });
+  observer.observe(el.firstElementChild as Element);
+  el.addEventListener("scroll", noticeScrolling, { passive: true });
+  el.addEventListener(FOLLOW, () => {
+    stuck = true;
+    requestAnimationFrame(follow);
+  });
+  el.addEventListener("keydown", (event) => {
+    // The browser would glide to where the end was before skipped blocks got their real height.
+    if (event.key !== "End" || event.target !== el) return;
+    event.preventDefault();
+    followAgain(el);
+  });
+  el.addEventListener("click", ({ target }) => {
+    // A fold that the reader opens should stay where they are looking.
+    const opened = (target as Element).closest("summary, [aria-expanded], mark");
+    if (opened && el.scrollHeight > el.clientHeight) stuck = false;
+  });
+  return () => observer.disconnect();
+}
+
 function selectionIn(el: HTMLElement): boolean {
   const selection = getSelection();
   return selection?.type === "Range" && el.contains(selection.anchorNode);
-}
-
-/** Bring the transcript of the widget that holds `el` to its end, and keep it there. */
-export function followAgain(el: Element): void {
-  el.closest(".chat-nb")?.querySelector(".cn-log")?.dispatchEvent(new Event("cn-follow"));
 }

@@ -1,7 +1,11 @@
+import asyncio
+
 import pytest
+from ag_ui.core import RunAgentInput
+from pydantic_ai.ui.ag_ui import AGUIAdapter
 
 from chat_nb import Chat, ChatError, agents
-from tests.agents.builders import Endings, results, until
+from tests.agents.builders import Endings, pydantic_agent, results, until, weather_tool
 from tests.servers import Reply, Server, agui_run, refusal
 
 STARTED = agui_run()[0]
@@ -105,3 +109,29 @@ def test_a_failure_is_explained_and_the_request_is_not_repeated(reply, words, te
             run.wait()
         server.wait_until_closed()
     assert (run.text, len(server.requests)) == (text, 1)
+
+
+class PydanticEndpoint(Server):
+    """Serves an agent through Pydantic AI's own AG-UI adapter."""
+
+    def reply_to(self, body, headers):
+        async def frames():
+            adapter = AGUIAdapter(self.agent, RunAgentInput.model_validate(body))
+            return [frame.encode() async for frame in adapter.encode_stream(adapter.run_stream())]
+
+        return Reply(asyncio.run(frames()))
+
+
+async def test_approvals_with_a_server_that_someone_else_wrote(mock):
+    ran = []
+    with PydanticEndpoint() as server:
+        server.agent = pydantic_agent(mock, weather_tool(ran), approve=True)
+        chat = Chat(agents.AGUI(server.url))
+        run = chat.start("weather")
+        await until(lambda: len(run.pending) == 2)
+        paris, rome = run.pending
+        paris.approve()
+        rome.deny("Too far")
+        assert ((await run).text, ran) == ("Let me look. Sunny in both.", ["Paris"])
+        assert results(chat) == {"Sun in Paris": False, "Too far": True}
+        assert (await chat.start("hello")).text == "Hello to you."

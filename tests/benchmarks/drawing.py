@@ -14,7 +14,7 @@ LAST_TOKEN = "THE-END"
 SECTION = """## Step {n}: check the order
 
 The **warehouse** confirmed order {n} on Monday, and the courier *should* collect it within two
-working days. Shipping costs $5 and insurance $10, so the total grows as $x_{{{n}}} + 15$. Write to
+working days. Shipping and insurance are paid by the sender, unless the order says not. Write to
 ana@example.com if `status` has not changed, or see [the guide](https://example.com/guide).
 
 Most delays come from an address that the courier cannot match. When that happens the parcel goes
@@ -40,6 +40,8 @@ def total(order, rate=0.2):
 > Keep the receipt until the parcel has arrived.
 
 """
+# Once only: the baseline typesets every formula again at each update, and would never catch up.
+OPENING = "Shipping costs $5 and insurance $10.\n\nThe total is $x_1 + 15$.\n\n"
 COUNT_BYTES = """
 window.received = 0;
 window.WebSocket = class extends WebSocket {
@@ -67,7 +69,7 @@ last_token_at = []
 
 async def tokens(count, rate):
     """Words with the space after them, at `rate` a second."""
-    sections = (SECTION.format(n=n) for n in itertools.count(1))
+    sections = itertools.chain([OPENING], (SECTION.format(n=n) for n in itertools.count(1)))
     words = (word for section in sections for word in re.findall(r"\S+\s*", section))
     began = time.monotonic()
     for index, word in enumerate(itertools.islice(words, count - 1)):

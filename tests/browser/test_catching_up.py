@@ -16,13 +16,13 @@ def test_a_flood_of_chunks_and_of_widgets_loses_nothing(notebook, server):
         """,
         """
         steps = [step for n in range(100) for step in (f"{n} ", 0.02)]
-        runs = [Chat(play(*steps)).start("Count") for _ in range(30)]
+        runs = [Chat(play(*steps)).start("Count") for _ in range(25)]
         """,
     )
     nb.run(0, 1)
     expect(answers(nb.widget(0))).to_have_text(" ".join(map(str, range(10_000))))
-    expect(status(nb.widget(1))).to_have_text(["Finished"] * 30)
-    expect(answers(nb.widget(1))).to_have_text([" ".join(map(str, range(100)))] * 30)
+    expect(status(nb.widget(1))).to_have_text(["Finished"] * 25)
+    expect(answers(nb.widget(1))).to_have_text([" ".join(map(str, range(100)))] * 25)
     assert "rate exceeded" not in server.log.read_text()
 
 

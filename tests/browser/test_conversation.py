@@ -166,7 +166,7 @@ def test_a_childs_progress_and_approvals_reach_the_top(notebook):
     widget = nb.widget(0)
     expect(widget.locator(".cn-tool")).to_contain_text("manager is on it.")
     expect(status(widget)).to_have_text("Waiting for you")
-    expect(widget).to_contain_text("asked by clerk")
+    expect(widget).to_contain_text("asked by helper")
     button(widget, "Approve").click()
     expect(status(widget)).to_have_text("Finished")
 

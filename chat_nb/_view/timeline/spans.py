@@ -66,6 +66,8 @@ class Spans:
             case "tool_end":
                 self._end_tool(data, at)
             case "waiting":
+                # An agent built elsewhere seems to start a tool before it asks for approval.
+                self._end("tool", data["id"], at, "asked")
                 label = f"waiting for {data['kind']}: {data['name']}"
                 self._begin(Span("wait", at, None, label), data["id"])
             case "answered":

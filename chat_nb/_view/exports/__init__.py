@@ -1,0 +1,56 @@
+"""A run as a file: a page, an AG-UI log or a Perfetto trace. The log can be read back."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from chat_nb._engine.errors import ChatError, UsageError, scrub
+from chat_nb._engine.journal import Journal
+from chat_nb._engine.snapshot import well_formed
+from chat_nb._view.exports.log import log_lines
+from chat_nb._view.exports.page import page
+from chat_nb._view.exports.perfetto import perfetto
+from chat_nb._view.exports.reader import read_jsonl
+
+__all__ = ["export", "read_jsonl", "render"]
+
+_FORMATS: dict[str, Callable[[Journal, bool], Iterator[str]]] = {
+    ".html": page,
+    ".jsonl": log_lines,
+    ".json": perfetto,
+}
+
+
+def render(journal: Journal, suffix: str, *, raw: bool) -> Iterator[str]:
+    """The text of an export, piece by piece."""
+    return (well_formed(scrub(piece)) for piece in _FORMATS[suffix](journal, raw))
+
+
+def export(journal: Journal, path: str | os.PathLike[str], *, raw: bool = False) -> None:
+    """The suffix picks the format. A file that is there is replaced whole, or not at all."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in _FORMATS:
+        raise UsageError(
+            f"Cannot tell the format of {target.name!r}. End its name with .html (a page), "
+            ".jsonl (AG-UI events, for chat_nb.load) or .json (a Perfetto trace)."
+        )
+    if not isinstance(raw, bool):  # "no" must not let out what a middleware removed
+        raise UsageError(f"raw must be True or False, not {raw!r}.")
+    try:
+        _replace(target.resolve(), render(journal, target.suffix.lower(), raw=raw))
+    except OSError as error:
+        raise ChatError(f"Could not write {target}: {error.strerror}.") from error
+
+
+def _replace(target: Path, pieces: Iterable[str]) -> None:
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("x", encoding="utf-8", newline="") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            file.writelines(pieces)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

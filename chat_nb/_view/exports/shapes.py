@@ -1,0 +1,91 @@
+"""What the values in an export must look like before anything reads them."""
+
+import json
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter, create_model
+
+from chat_nb._engine.journal import Header
+from chat_nb._engine.notes import ToolState
+from chat_nb._recovery.budget import Budget
+from chat_nb._recovery.incident import Status, from_note
+from chat_nb._subagents.rows import Row
+
+MAX_SECONDS = 1e10
+Count = Annotated[int, Field(ge=0, le=2**53)]
+Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
+
+
+def _record(**fields: Any) -> Any:
+    """An object with at least these keys. One given as `(type, default)` may be absent."""
+    named: dict[str, Any] = {}
+    for key, kind in fields.items():
+        kind, default = kind if isinstance(kind, tuple) else (kind, ...)
+        named[f"field_{key}"] = (kind, Field(default, alias=key))  # "schema" is a model's own name
+    return create_model("record", **named)
+
+
+_FAILURE = _record(type=str, message=str, traceback=str)
+_NOTES: dict[str, dict[str, Any]] = {
+    "lane": {"lane": Count, "name": str, "foreign": bool, "hooks": dict[str, str]},
+    "step": {"step": Count, "hook": str, "phase": str, "iteration": Count, "label": str},
+    "effect": {"call": Count, "summary": str},
+    "model_start": {"call": Count, "iteration": Count},
+    "model_end": {"ok": bool, "chunks": Count, "error": (str | None, None)},
+    "usage": {"input_tokens": Count, "output_tokens": Count},
+    "void": {"ids": list[str]},
+    "tool_start": {"id": str},
+    "tool_end": {"id": str, "state": ToolState, "duration": Seconds, "abandoned": bool},
+    "tool_late": {"id": str},
+    "waiting": {"id": str, "kind": Literal["approval", "answer"], "name": str, "args": Any},
+    "answered": {"id": str, "approved": bool, "reason": str | None, "value": Any},
+    "paused": {"site": Count, "step": Count, "label": str},
+    "stop": {"reason": str, "explicit": bool},
+    "outcome": {
+        "status": Literal["finished", "aborted", "error"],
+        "reason": str | None,
+        "failure": _FAILURE | None,
+    },
+    "problem": {"message": str},
+    "notice": {"message": str},
+    "verdict": {"detached": bool, "by": str},
+    "worker": {"pid": int},
+    "incident": {
+        **{"id": str, "cause": str, "kind": str, "status": Status, "started": Seconds},
+        **{"reason": str | None, "error": str | None, "next_attempt": float | None},
+        **{"kept_characters": Count, "kept_results": Count, "repaired_calls": Count},
+        **{"budget": Budget, "limits": dict[str, float | None]},
+    },
+}
+_OTHERS: dict[str, dict[str, Any]] = {
+    "opening": {"header": Header, "ends": bool},
+    "event": {"at": Seconds, "marks": (list[tuple[Count, Count, Count]], [])},
+    "note": {"kind": str, "data": dict[str, Any], "at": Seconds},
+    "request": {
+        "system": list[str],
+        "messages": list[_record(role=str)],  # type: ignore[misc]
+        "tools": list[_record(name=str)],  # type: ignore[misc]
+        "options": Any,
+    },
+}
+
+
+@cache
+def _adapter(shape: str) -> TypeAdapter[Any]:
+    return TypeAdapter(Row if shape == "child" else _record(**{**_NOTES, **_OTHERS}[shape]))
+
+
+def check(shape: str, value: Any) -> None:
+    """Raises a `ValueError` that names the field."""
+    _adapter(shape).validate_json(json.dumps(value), strict=True)
+
+
+def check_note(kind: str, data: dict[str, Any]) -> None:
+    """A kind that is not known here is one that nothing reads the data of."""
+    if kind in _NOTES or kind == "child":
+        check(kind, data)
+    if kind == "child":
+        Row(**data)
+    elif kind == "incident":
+        from_note(data)
