@@ -82,7 +82,7 @@ class Redact(Middleware):
         outcome.result = self._clean_value(outcome.result)
         outcome.error = outcome.error and self._clean(outcome.error)
         seen = outcome.result if outcome.ok else {"error": outcome.error}
-        ctx.state["result", outcome.call.id] = _content(seen)
+        ctx.state["result", outcome.call.id] = content_of(seen)
 
     def _sieve(self, ctx: Context, key: object) -> Sieve:
         if key not in ctx.state:
