@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from chat_nb._engine.journal import Journal
+from chat_nb._engine.loops import is_background
+from chat_nb._engine.run import LIVE
 from tests.support import VirtualLoop
 
 settings.register_profile(
@@ -12,6 +14,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_run_outlives_its_test():
+    """The background loop is shared, and some tests count its tasks."""
+    yield
+    left = [run for run in list(LIVE) if is_background(run.loop)]
+    for run in left:
+        run.stop_unattended("the test ended")
+    for run in left:
+        run.done.result(30)
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_a_model_that_yields_the_wrong_thing_is_told_what_to_yield():
     async def model(request):
         yield {"text": "a"}
 
-    with pytest.raises(ChatError, match="type dict. Yield a str"):
+    with pytest.raises(ChatError, match=r"type dict\. Yield a str"):
         Chat(model).ask("go")
 
 

@@ -40,7 +40,7 @@ class Context:
 
     @property
     def phase(self) -> str:
-        """`init`, `before_model`, `model_stream`, `after_model`, `before_tools` or `after_tools`."""
+        """`init`, `before_model`, `model_stream`, `after_model`, `before_tools`, `after_tools`."""
         return self._run.phase
 
     @property

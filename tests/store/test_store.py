@@ -264,7 +264,7 @@ def test_the_sample_of_format_1_opens_whole(path):
     ]
     assert {(call.middleware, call.effect) for call in found.hooks} >= {("Hide", "changed")}
     assert (stopped.status, stopped.reason, stopped.text) == ("aborted", "user", "It left on ")
-    assert [(i.cause, i.status) for i in chat.incidents][0] == ("dropped", "completed")
+    assert (chat.incidents[0].cause, chat.incidents[0].status) == ("dropped", "completed")
     assert [(call.name, call.args) for call in waiting.pending] == [("refund", {"id": 1042})]
     waiting.pending[0].deny("no")
     assert waiting.wait().text == "Refunded."
