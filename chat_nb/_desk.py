@@ -55,9 +55,14 @@ class Desk:
         else:
             print(repr(thing))
 
+    def warm_up(self) -> None:
+        """Load the widget code now, so that a run's clock does not count the import."""
+        if _is_shown():
+            self.host.pump()
+
     def launch(self, journal: Journal, run: Run | None, blocks: bool) -> None:
         """Show a run and start it, unless it is going already. If `blocks`, wait for it."""
-        shows = _notebook.in_kernel() and CURRENT.get() is None  # not from inside another run
+        shows = _is_shown()
         try:
             try:
                 if run:
@@ -228,6 +233,11 @@ class Desk:
             for journal in self.conversation.journals:
                 if run := journal.live:
                     run.request_stop("disconnect")
+
+
+def _is_shown() -> bool:
+    """A run that a tool or hook of another run asks for gets no widget."""
+    return _notebook.in_kernel() and CURRENT.get() is None
 
 
 def held_up(journal: Journal) -> bool:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import asyncio
 import atexit
 import threading
-from concurrent.futures import wait
 from weakref import WeakValueDictionary
 
 from chat_nb._engine.blocking import block
 from chat_nb._engine.conversation import Conversation
 from chat_nb._engine.errors import ChatError
+from chat_nb._engine.farewell import end_runs
 from chat_nb._engine.foreign import inert_hooks
 from chat_nb._engine.journal import Header, Journal
 from chat_nb._engine.loops import background_loop, is_background, running_loop
 from chat_nb._engine.plan import Plan
-from chat_nb._engine.run import LIVE, Run
+from chat_nb._engine.run import Run
 from chat_nb._engine.snapshot import well_formed
 from chat_nb._recovery.recoverer import Recoverer
 from chat_nb._recovery.reopening import cause_of
@@ -28,6 +28,8 @@ from chat_nb._subagents.tool import check_store
 
 OPEN_CHATS: WeakValueDictionary[tuple[object, str], Turns] = WeakValueDictionary()
 """By store path and name: the object that stands for that chat in this process."""
+
+atexit.register(end_runs)
 
 
 class Turns:
@@ -233,14 +235,3 @@ class Turns:
             for journal in journals:
                 self.stored.let_go(journal)
             self._claim.release()
-
-
-@atexit.register
-def _end_runs_at_exit() -> None:
-    """Every middleware gets its terminal hook, and a chat with a store declares a detach."""
-    runs = [run for run in list(LIVE) if run.loop and run.loop.is_running()]
-    for run in runs:
-        by = "the process ending" if run.journal.is_stored else None
-        run.stop_unattended("shutdown", detach=by)
-    timeout = max((run.plan.teardown_timeout for run in runs), default=0)
-    wait([run.done for run in runs], timeout=2 * timeout)
