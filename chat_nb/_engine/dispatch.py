@@ -18,6 +18,7 @@ from chat_nb._engine.breakpoints import PausedCall
 from chat_nb._engine.capture import SINK
 from chat_nb._engine.context import Context
 from chat_nb._engine.errors import UsageError, describe, message_of
+from chat_nb._engine.kept import Kept
 from chat_nb._engine.kinds import CHUNK, Kind, Misuse
 from chat_nb._engine.middleware import HOOKS, hooks_of, name_of, where
 from chat_nb._engine.patience import Hung, within
@@ -32,7 +33,7 @@ Item = tuple[Any, Any, Any, Authors | None]
 
 @dataclass(slots=True)
 class _Hook:
-    call: Callable[[Any], Any]
+    call: Callable[[Context, Any], Any]
     site: int
     middleware: object
     ctx: Context
@@ -51,6 +52,8 @@ class Dispatcher:
         self._stepping = False
         self._stretch = (-1.0, 0.0)
         """The start of the latest async call, and the longest that it held the loop."""
+        self.kept: dict[int, Kept] = {}
+        """By lane, what its middleware held on `self` when the run began."""
         seen: Counter[str] = Counter()
         for middleware in run.plan.middleware:
             name = name_of(middleware)
@@ -60,9 +63,10 @@ class Dispatcher:
     def _add(self, middleware: object, name: str, nth: int) -> None:
         hooks, ctx = hooks_of(middleware), Context(self._run, name, nth)
         lane = self._journal.lane(name, {hook: where(f) for hook, f in hooks.items()}, nth)
+        self.kept[lane.index] = Kept(middleware)
         for hook, function in hooks.items():
             takes_value = len(HOOKS[hook]) == 2
-            call = partial(function, ctx) if takes_value else partial(_without_value, function, ctx)
+            call = function if takes_value else partial(_without_value, function)
             self._hooks[hook].append(_Hook(call, lane.sites[hook], middleware, ctx))
 
     def has(self, kind: Kind) -> bool:
@@ -78,56 +82,60 @@ class Dispatcher:
         if not hooks:
             return [(value, None, None, None)]
         run, journal = self._run, self._journal
-        trace, clock, origin, view = journal.trace, journal.clock, journal.origin, kind.view
-        keep_input, pack, breakpoints = journal.raw.inputs.append, RECORD.pack, run.breakpoints
-        step = self._begin_step(kind, label)
-        items: list[Item] = [(value, *kind.freeze(value), None)]
+        trace, clock, origin = journal.trace, journal.clock, journal.origin
+        inputs, records, view = journal.raw.inputs, trace.data, kind.view
+        breakpoints, pack, step = run.breakpoints, RECORD.pack, trace.steps
+        trace.steps += 1
+        if kind is not CHUNK:
+            self._note_step(kind, step, label)
+        frozen, snapshot = kind.freeze(value)
+        items: list[Item] = [(value, frozen, snapshot, None)]
+        became: dict[int, list[Item]] = {}  # by id, the items that a hook did not just pass on
         printed: list[str] = []
         token = SINK.set(printed)
         try:
             for hook in hooks:
-                passed: list[Item] = []
-                for item in items:
+                for given in items:
                     if run.stopping and not kind.terminal:
                         run.check()
+                    item = given
                     if breakpoints.active or self._stepping:
-                        item = await self._pause(kind, hook, item, step, label)
-                    value, error, start = item[0], None, clock() - origin
+                        item = await self._pause(kind, hook, given, step, label)
+                        became[id(given)] = [item]
+                    value, frozen, snapshot, _ = item
+                    error, start = None, clock() - origin
                     trace.running = (hook.site, step, start)
                     try:
-                        returned = hook.call(value)
+                        returned = hook.call(hook.ctx, value)
                         if returned is not None and inspect.isawaitable(returned):
                             returned = await self._await(kind, returned, start)
                     except BaseException as raised:
                         returned, error = None, raised
                     duration = clock() - origin - start
-                    keep_input(item[2])
+                    inputs.append(snapshot)
                     if (
                         (returned is None or returned is value)
-                        and not (error or printed or run.stopping)
+                        and error is None
                         and duration < BLOCKING_SECONDS
-                        and view(value) == item[1]
+                        and not (printed or run.stopping)
+                        and view(value) == frozen
                     ):
-                        trace.data += pack(start, duration, step, hook.site, 0)
-                        passed.append(item)
+                        records += pack(start, duration, step, hook.site, 0)
                         continue
-                    passed += self._settle(kind, hook, item, returned, error, duration, printed)
+                    passed = self._settle(kind, hook, item, returned, error, duration, printed)
                     if passed and kind.decides(passed[-1][0]):
                         return passed
-                items = passed
+                    became[id(given)] = passed
+                if became:
+                    items = _replaced(items, became)
             return items
         finally:
             trace.running = None
             SINK.reset(token)
 
-    def _begin_step(self, kind: Kind, label: str) -> int:
-        run, trace = self._run, self._journal.trace
-        step = trace.steps
-        trace.steps += 1
-        if kind is not CHUNK:
-            place = {"phase": run.phase, "iteration": run.iteration}
-            self._journal.note("step", step=step, hook=kind.name, label=label, **place)
-        return step
+    def _note_step(self, kind: Kind, step: int, label: str) -> None:
+        place = {"phase": self._run.phase, "iteration": self._run.iteration}
+        self._journal.note("step", step=step, hook=kind.name, label=label, **place)
 
     def _await(self, kind: Kind, work: Awaitable[Any], start: float) -> Awaitable[Any]:
         timed = self._timed(work, start)
@@ -257,6 +265,11 @@ class Dispatcher:
                     "which counts as False."
                 )
         return False
+
+
+def _replaced(items: list[Item], became: dict[int, list[Item]]) -> list[Item]:
+    """It empties `became`."""
+    return [out for item in items for out in became.pop(id(item), [item])]
 
 
 def _credit(authorship: Authorship, item: Item, passed: list[Item], call: int) -> list[Item]:

@@ -32,13 +32,14 @@ _INCIDENT_ENDS = {
 
 def admit(journal: Journal, event: Any, marks: list[Mark] | None = None) -> None:
     """Append an event, after whatever must be opened first. One that cannot be valid is dropped."""
-    if event.type != "TEXT_MESSAGE_CONTENT":
+    fields = event.__dict__  # quicker to read than the attributes
+    if fields["type"] != "TEXT_MESSAGE_CONTENT":
         _admit_other(journal, event)
-    elif event.delta:
-        if journal.transcript.text_id != event.message_id:
+    elif delta := fields["delta"]:
+        if journal.transcript.text_id != fields["message_id"]:
             _admit_other(journal, TextMessageStartEvent(message_id=event.message_id))
         if is_plain_text(event):
-            journal.append_text(well_formed(event.delta), marks)
+            journal.append_text(well_formed(delta), marks)
             return
         with journal.lock:
             if marks:

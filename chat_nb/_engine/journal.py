@@ -29,9 +29,23 @@ Mark = tuple[int, int, int]
 Size = tuple[int, int]
 """A number of entries and a number of hook calls."""
 
+_TEXT_FIELDS = vars(TextMessageContentEvent(message_id="", delta=""))
+_set = object.__setattr__
+
 
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
+
+
+def text_event(message_id: str, delta: str) -> TextMessageContentEvent:
+    """As the constructor would make it, in half the time: there is nothing here to validate."""
+    event, fields = object.__new__(TextMessageContentEvent), _TEXT_FIELDS.copy()
+    fields["message_id"], fields["delta"] = message_id, delta
+    _set(event, "__dict__", fields)
+    _set(event, "__pydantic_fields_set__", {"message_id", "delta"})
+    _set(event, "__pydantic_extra__", {})
+    _set(event, "__pydantic_private__", None)
+    return event
 
 
 @dataclass(frozen=True)
@@ -166,7 +180,8 @@ class Journal:
         return self._sink is not None
 
     def size(self) -> Size:
-        calls = len(self.trace)  # first, so that the lanes of these calls are among the entries
+        # First, so that the lanes of these calls are among the entries.
+        calls = len(self.trace.data) // RECORD.size
         return len(self.times), calls
 
     def readable(self) -> Size:
@@ -273,7 +288,7 @@ class EventReader:
             entry = self._entries[self.position]
             self.position += 1
             if isinstance(entry, str):
-                return TextMessageContentEvent(message_id=self._text_id, delta=entry)
+                return text_event(self._text_id, entry)
             if not isinstance(entry, Note):
                 if entry.type == "TEXT_MESSAGE_START":
                     self._text_id = entry.__dict__["message_id"]

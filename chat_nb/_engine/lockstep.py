@@ -34,12 +34,19 @@ class Lockstep:
 
     async def next(self) -> BaseEvent | None:
         """None once the run is done and all its events are read."""
-        while not (event := self._events.next(self.run.journal.readable()[0])):
-            if self.run.done.done():
+        events, journal = self._events, self.run.journal
+        while events.position == len(journal.entries) or not (
+            event := events.next(journal.readable()[0])
+        ):
+            if self._asked and not self._asked.done():
+                self._asked.set_result(None)
+                # This queues behind the run, so a step that does not wait takes one loop turn.
+                await asyncio.sleep(0)
+            elif self.run.done.done():
                 return None
-            _resolve(self._asked)
-            self._news = self._loop.create_future()
-            await self._news
+            else:
+                self._news = self._loop.create_future()
+                await self._news
         return event
 
 

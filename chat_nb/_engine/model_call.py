@@ -8,12 +8,12 @@ import math
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
-from ag_ui.core import BaseEvent, RunFinishedEvent, TextMessageContentEvent, ToolCallEndEvent
+from ag_ui.core import BaseEvent, RunFinishedEvent, ToolCallEndEvent
 
 from chat_nb._engine import gate, kinds
 from chat_nb._engine.errors import ModelError, UsageError, message_of
 from chat_nb._engine.foreign import AgentHost, ForeignAgent
-from chat_nb._engine.journal import Journal
+from chat_nb._engine.journal import Journal, text_event
 from chat_nb._engine.model import Request, Usage
 from chat_nb._engine.raw import Take
 from chat_nb._engine.source import Source
@@ -109,45 +109,48 @@ class ModelCall:
     def _watch(self, watchdog: asyncio.Timeout) -> None:
         """Expire `watchdog` once the model has been silent for too long."""
         loop, transcript = asyncio.get_running_loop(), self._journal.transcript
-        limit, silence = self._run.keeper.stall_timeout, self._journal.now() - self._silent_since
+        limit, now = self._run.keeper.stall_timeout, self._journal.clock()
+        silence = now - self._silent_since
         if self._host and (transcript.pending or transcript.unanswered()):
             # A foreign agent is silent while its tools run, or while it waits for a person.
-            self._silent_since, silence = max(self._silent_since, self._journal.now()), 0
+            self._silent_since, silence = max(self._silent_since, now), 0
         if silence >= limit:
             watchdog.reschedule(loop.time())
         else:
             self._timer = loop.call_later(min(limit - max(silence, 0), 3600), self._watch, watchdog)
 
     async def _read(self, stream: AsyncIterator[Any]) -> None:
-        run, source, now, record = self._run, self._source, self._journal.now, self._take.outputs
-        slice_began = now()
-        while True:
+        """This loop runs for every chunk, so plain text takes the shortest way through it."""
+        run, source, take, clock = self._run, self._source, self._take, self._journal.clock
+        slice_began = clock()
+        while not take.complete:
             run.check()
-            self._silent_since = began = now()
+            self._silent_since = began = clock()
             if began - slice_began > TIME_SLICE:
                 await asyncio.sleep(0)
-                slice_began = now()
+                slice_began = clock()
                 continue
             try:
                 output = await anext(stream)
                 if source.in_text and type(output) is str and output:
-                    events: Any = (
-                        TextMessageContentEvent(message_id=source.message_id, delta=output),
-                    )
-                    record.append(output)
+                    events = [text_event(source.message_id, output)]
+                    take.outputs.append(output)
                 else:
                     events = self._unpack(output)
+                self._chunks += len(events)
             except StopAsyncIteration:
-                break
+                events = self._finish()
             except Exception as error:
                 raise _SourceFailed(error) from error
             self._silent_since = math.inf
             for event in events:
-                self._chunks += 1
-                await (self._emit_foreign(event) if self._host else run.emit(event))
+                if self._host:
+                    self._host.observe(event)
+                run.deliver(await run.dispatch(kinds.CHUNK, event))
+                if run.reader_asks:
+                    await run.pace()
             if self._host and self._usage:
                 await self._report_usage()
-        await self._finish()
 
     def _unpack(self, output: Any) -> list[BaseEvent]:
         if not self._take.outputs:
@@ -167,20 +170,13 @@ class ModelCall:
         self._journal.note("usage", **vars(usage))
         self._usage = self._usage + usage if self._usage else usage
 
-    async def _finish(self) -> None:
-        self._silent_since = math.inf
+    def _finish(self) -> list[BaseEvent]:
         try:
             events = self._source.end()
         except ModelError as error:
             raise _SourceFailed(error) from error
         self._take.complete = True
-        for event in events:
-            await (self._emit_foreign(event) if self._host else self._run.emit(event))
-
-    async def _emit_foreign(self, event: BaseEvent) -> None:
-        assert self._host
-        self._host.observe(event)
-        await self._run.emit(event)
+        return events
 
     def _close_what_hooks_left_open(self) -> None:
         """The model finished these calls, so a hook that dropped their end does not void them."""
