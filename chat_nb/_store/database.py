@@ -67,9 +67,14 @@ class Summary(NamedTuple):
 
 
 class Database:
-    """One connection, for any thread. Without `create` it makes no file that outlasts it."""
+    """One connection, for any thread. Without `create` it makes no file that outlasts it.
 
-    def __init__(self, path: str | os.PathLike[str], create: bool = True) -> None:
+    `immutable` reads a file that no process is writing, and makes no side files either.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], create: bool = True, immutable: bool = False
+    ) -> None:
         self.path = Path(path).expanduser().resolve()
         self._lock = threading.RLock()
         with self.errors():
@@ -79,7 +84,7 @@ class Database:
             elif not self.path.is_file():
                 raise StoreError(f"There is no store at {self.path}. Check the path.")
             self._connection = sqlite3.connect(
-                f"{self.path.as_uri()}?mode=rw",
+                f"{self.path.as_uri()}?{'immutable=1' if immutable else 'mode=rw'}",
                 uri=True,
                 timeout=BUSY_SECONDS,
                 isolation_level=None,
