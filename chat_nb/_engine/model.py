@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from ag_ui.core import BaseEvent, Message
 
+from chat_nb._engine.errors import UsageError
+
 if TYPE_CHECKING:
     from chat_nb._engine.tools import Tool
 
@@ -18,6 +20,10 @@ class Usage:
 
     input_tokens: int
     output_tokens: int
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.input_tokens, int) and isinstance(self.output_tokens, int)):
+            raise UsageError(f"{self} must hold whole numbers. If they are unknown, yield none.")
 
     @property
     def total_tokens(self) -> int:

@@ -10,9 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ag_ui.core import BaseEvent
-
-from chat_nb._engine import gate, kinds
+from chat_nb._engine import gate
 from chat_nb._engine.agent import Agent
 from chat_nb._engine.authorship import marks_of
 from chat_nb._engine.breakpoints import Breakpoints, PausedCall
@@ -221,12 +219,6 @@ class Run:
         if self.reader_asks:
             await self.reader_asks()
             self.check()
-
-    async def emit(self, event: BaseEvent) -> None:
-        """For the worker: pass a model's event through the hooks, into the journal."""
-        self.deliver(await self.dispatch(kinds.CHUNK, event))
-        if self.reader_asks:
-            await self.pace()
 
     def deliver(self, chunks: list[Item]) -> None:
         if self.stopping or self.journal.write_error:

@@ -46,7 +46,8 @@ def content_of(result: Any) -> str:
     if isinstance(result, str):
         return well_formed(result)
     try:
-        return to_json(result, fallback=str, inf_nan_mode="strings").decode()
+        text = to_json(result, fallback=str, inf_nan_mode="strings").decode()
+        return str(json.loads(text)) if text.startswith('"') else text  # a DataFrame, say
     except ValueError:  # a cycle, or bytes that are not text
         return well_formed(json.dumps(plain(result), ensure_ascii=False))
 

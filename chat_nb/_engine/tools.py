@@ -8,7 +8,7 @@ import copy
 import inspect
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,9 +145,18 @@ class Tool:
     async def _invoke(self, run: Run, call: ToolCall) -> Any:
         bound = self._bind(call.args)
         if inspect.iscoroutinefunction(bound):
-            return await bound()
-        result = await _in_thread(bound, run.threads.setdefault(call.id, Future()))
+            result = _rereadable(await bound())
+        else:
+            thread = run.threads.setdefault(call.id, Future())
+            result = await _in_thread(lambda: _rereadable(bound()), thread)
+        if isinstance(result, AsyncIterator):
+            return [item async for item in result]
         return await result if inspect.isawaitable(result) else result
+
+
+def _rereadable(result: Any) -> Any:
+    """Hooks, the trace and the model all read a result, and an iterator gives its items once."""
+    return list(result) if isinstance(result, Iterator) else result
 
 
 def faults(error: ValidationError) -> str:
@@ -218,6 +227,10 @@ def tool(
 
     A client tool's body never runs: the person answers it, with a value of its return type.
     """
+    if unknown := options.keys() - {"name", "description", "needs_approval", "client"}:
+        raise UsageError(
+            f"tool() has no option {min(unknown)}. Use name, description, needs_approval or client."
+        )
     return partial(Tool, **options) if function is None else Tool(function, **options)
 
 

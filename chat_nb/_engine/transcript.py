@@ -53,6 +53,7 @@ class CallState:
         """None if they are no JSON object. Like TanStack AI, take a scalar for no arguments."""
         try:
             args = json.loads(self.arguments.strip() or "{}")
+            json.dumps(args, allow_nan=False)  # Python reads NaN and 1e999, and providers do not
         except (ValueError, RecursionError):
             return None
         return args if isinstance(args, dict) else None if isinstance(args, list) else {}

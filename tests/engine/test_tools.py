@@ -8,7 +8,7 @@ import pytest
 from ag_ui import core as ag
 from pydantic import BaseModel, Field
 
-from chat_nb import Chat, ChatError, Middleware, ToolCall, tool
+from chat_nb import Chat, ChatError, Middleware, ToolCall, Usage, tool
 from chat_nb.models import Scripted
 from tests.support import Recorder, assert_provider_accepts, results, until
 
@@ -113,7 +113,7 @@ def test_any_result_reaches_the_model_as_text():
         "a ?",
         "\"b'\\\\xff'\"",
         '["…"]',
-        '"NaN"',
+        "NaN",
         '{"city":"Rome","floor":0}',
         "[1]",
     ]
@@ -228,3 +228,46 @@ def test_a_client_tool_takes_an_answer_of_its_return_type():
         call.approve()
     call.answer(Address(city="Oslo"))
     assert (run.wait().status, results(chat)) == ("finished", ['{"city":"Oslo","floor":0}'])
+
+
+def counts():
+    yield from (1, 2)
+
+
+async def counts_slowly():
+    for n in counts():
+        yield n
+
+
+async def gives_a_map():
+    return map(int, "12")
+
+
+@pytest.mark.parametrize("function", [counts, counts_slowly, gives_a_map])
+def test_the_items_of_an_iterator_reach_the_model(function):
+    assert results(ask([function], ToolCall(function.__name__))[0]) == ["[1,2]"]
+
+
+def test_a_result_that_is_no_json_reaches_the_model_as_its_text():
+    class Table:
+        def __str__(self):
+            return 'a\n"1"'
+
+    assert results(ask([tool(Table, name="table")], ToolCall("table"))[0]) == ['a\n"1"']
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_numbers_that_json_lacks_never_reach_a_tool_or_the_history(number):
+    chat, _ = ask([broken], ToolCall("broken", f'{{"n": {number}}}'))
+    assert "not a JSON object" in results(chat)[0]
+    assert chat.messages[1].tool_calls[0].function.arguments == "{}"
+
+
+def test_a_misspelt_tool_option_is_named():
+    with pytest.raises(ChatError, match="no option needs_aproval"):
+        tool(needs_aproval=True)
+
+
+def test_usage_must_be_whole_numbers():
+    with pytest.raises(ChatError, match="whole numbers"):
+        Usage(None, 3)
