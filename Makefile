@@ -1,14 +1,24 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-model soak bench setup bundle browser lint
+.PHONY: demo test test-lowest test-model soak picture bench setup bundle browser lint
 
 demo: setup
 	$(BIN)/chat-nb demo
 
 test: setup browser lint
 	npm test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
+
+# The same tests with the lowest version of each dependency that pyproject.toml allows.
+test-lowest: setup
+	mkdir -p .cache
+	$(BIN)/uv pip compile -q pyproject.toml --all-extras --no-deps --resolution lowest-direct \
+	  --python $(BIN)/python > .cache/lowest.txt
+	$(MAKE) setup browser VENV=.venv-lowest PINS="--constraints .cache/lowest.txt"
+	.venv-lowest/bin/$(PYTEST)
 
 # A real model: llama.cpp from conda-forge (it needs micromamba) and SmolLM2-135M.
 test-model: setup browser
@@ -22,12 +32,15 @@ bench: setup browser
 	for name in stop drawing throughput timeline store tree; do \
 	  $(BIN)/python -m tests.benchmarks.$$name || exit; done
 
-setup: .venv/installed bundle
+picture: setup browser
+	$(BIN)/python -m tests.browser.record_picture
 
-.venv/installed: pyproject.toml node_modules/.package-lock.json
-	$(PYTHON) -m venv .venv
+setup: $(VENV)/installed bundle
+
+$(VENV)/installed: pyproject.toml node_modules/.package-lock.json
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip install -q --python $(BIN)/python -e . --group dev
+	$(BIN)/uv pip install -q --python $(BIN)/python -e . --group dev $(PINS)
 	touch $@
 
 node_modules/.package-lock.json: package-lock.json
@@ -37,7 +50,7 @@ bundle: node_modules/.package-lock.json
 	npm run build
 
 # The tests take Chromium from PATH, and otherwise Playwright's own copy.
-browser: .venv/installed
+browser: $(VENV)/installed
 	@command -v chromium >/dev/null \
 	  || { [ "$$(id -u)" = 0 ] && grep -qx ID=debian /etc/os-release \
 	       && apt-get update -qq && apt-get install -y -qq chromium fonts-dejavu-core; } \
