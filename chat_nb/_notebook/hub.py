@@ -5,43 +5,44 @@ import threading
 import time
 from functools import cache, partial
 from typing import Any
+from weakref import WeakSet
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from chat_nb._engine.errors import ChatError, message_of
 from chat_nb._notebook import kernel
+from chat_nb._notebook.inbox import Command, Inbox
+from chat_nb._notebook.output import Display
 from chat_nb._notebook.pages import Pages
+from chat_nb._notebook.restore import all_states
 from chat_nb._notebook.stage import Stage
+from chat_nb._notebook.tap import Reply
 from chat_nb._notebook.wire import Wire
 from chat_nb._notebook.worker import Worker
 
-REMEMBERED_COMMANDS = 100_000
 COPIES_A_TICK = 5
 log = logging.getLogger("chat_nb")
-
-
-class _Command(BaseModel, strict=True):
-    page: str
-    n: int
-    view: str
-    name: str
-    args: dict[str, Any]
 
 
 class Hub:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.stages: dict[str, Stage] = {}
-        self.wire = Wire(self._receive)
+        self.wire = Wire(self._receive, self._on_states_wanted)
         self.pump = self.wire.tap.pump
         self._pages = Pages()
-        self._seen: dict[tuple[str, int], None] = {}
-        self._seen_lock = threading.Lock()
+        self._inbox = Inbox()
+        self._displays: WeakSet[Display] = WeakSet()
+        self._in_cell = True
         self._worker = Worker(self._tick)
         self.wake = self._worker.wake
         if kernel.in_kernel():
             kernel.shell().events.register("pre_run_cell", self._before_cell)
             kernel.shell().events.register("post_run_cell", self._after_cell)
+
+    def new_display(self) -> Display:
+        self._displays.add(display := Display(self.wire))
+        return display
 
     def flush(self, topic: str | None = None) -> None:
         """Send what is new now, and with it the static copies of `topic`."""
@@ -90,23 +91,23 @@ class Hub:
     def _receive(self, content: Any) -> None:
         """Called on any thread, and once for each route by which a command came."""
         try:
-            command = _Command.model_validate(content)
+            command = Command.model_validate(content)
         except ValidationError:
             return
-        with self._seen_lock:
-            if (command.page, command.n) in self._seen:
-                return
-            self._seen[command.page, command.n] = None
-            if len(self._seen) > REMEMBERED_COMMANDS:
-                del self._seen[next(iter(self._seen))]
-        if command.name == "showing":
+        is_new, lost_reply = self._inbox.admit(command)
+        if not is_new:
+            if lost_reply:
+                self._worker.submit(partial(self._reply, command, lost_reply))
+        elif command.name == "showing":
             self._worker.submit(partial(self._on_showing, command))
+        elif command.name == "copies":
+            self._worker.submit(partial(self._on_copies, command))
         elif command.name == "stop":  # it only sets a flag, and must not wait behind a long fold
             self._worker.submit(partial(self._reply, command, self._carry_out(command)))
         else:
             self._worker.submit(lambda: self._reply(command, self._carry_out(command)))
 
-    def _carry_out(self, command: _Command) -> dict[str, Any]:
+    def _carry_out(self, command: Command) -> dict[str, Any]:
         try:
             if (stage := self.stages.get(command.view)) is None:
                 raise ChatError("This widget has been closed. Run its cell again.")
@@ -116,11 +117,23 @@ class Hub:
                 log.exception("chat_nb could not carry out %s", command.name)
             return {"error": message_of(error)}
 
-    def _reply(self, command: _Command, reply: dict[str, Any]) -> None:
-        self.wire.send({"reply": {"to": f"{command.page}:{command.n}", **reply}})
+    def _reply(self, command: Command, reply: dict[str, Any]) -> None:
+        self._inbox.answered(command, reply)
+        self.wire.send({"reply": {"to": command.id, **reply}})
         self.wake()
 
-    def _on_showing(self, command: _Command) -> None:
+    def _on_states_wanted(self, reply: Reply) -> None:
+        if self._in_cell and self.stages:
+            self._worker.submit(lambda: reply(*all_states()))
+
+    def _on_copies(self, command: Command) -> None:
+        """A page that has just opened says which version of each static copy it holds."""
+        with self.lock:
+            for display in self._displays:
+                if display.id in command.args and command.args[display.id] != display.version:
+                    display.publish()
+
+    def _on_showing(self, command: Command) -> None:
         widgets = command.args.get("widgets")
         if isinstance(widgets, list):
             with self.lock:
@@ -133,6 +146,7 @@ class Hub:
             stage.count_viewers(showing)
 
     def _before_cell(self, info: Any) -> None:
+        self._in_cell = True
         deleted = kernel.request().get("metadata", {}).get("deletedCells") or ()
         with self.lock:
             for stage in self.stages.values():
@@ -141,6 +155,7 @@ class Hub:
 
     def _after_cell(self, result: Any) -> None:
         """nbclient keeps only the updates that are made before a cell ends."""
+        self._in_cell = False
         self._send_patches()
         with self.lock:
             for stage in self.stages.values():

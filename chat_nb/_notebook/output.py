@@ -66,11 +66,21 @@ class Display:
         self._wire = wire
         # Looked up now, because %%capture in a later cell swaps the shell's publisher.
         self._publisher: Any = kernel.shell().display_pub
-        self._id = uuid.uuid4().hex
-        self._shown = False
+        self._data: dict[str, str] = {}
+        self.id = uuid.uuid4().hex
+        self.version = 0
 
     def __call__(self, copy: Static) -> None:
+        self._data = {"text/html": copy.html, "text/plain": copy.text}
+        self.version += 1
+        self.publish()
+
+    def publish(self) -> None:
+        """The metadata lets a reloaded page find the output: see js/notebook/copies.ts."""
         self._wire.pace(1)
-        data = {"text/html": copy.html, "text/plain": copy.text}
-        self._publisher.publish(data, transient={"display_id": self._id}, update=self._shown)
-        self._shown = True
+        self._publisher.publish(
+            self._data,
+            {"chat_nb": {"copy": self.id, "version": self.version}},
+            transient={"display_id": self.id},
+            update=self.version > 1,
+        )

@@ -12,7 +12,7 @@ from chat_nb._engine.controls import Controls
 from chat_nb._engine.conversation import Conversation
 from chat_nb._engine.journal import Journal
 from chat_nb._notebook import kernel
-from chat_nb._notebook.output import Display, Output
+from chat_nb._notebook.output import Output
 from chat_nb._notebook.widget import ChatWidget
 from chat_nb._view.broadcast import Broadcast
 from chat_nb._view.static import Static
@@ -69,7 +69,7 @@ class Stage:
                 self.hub.wire.pace(1)
                 view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
                 kernel.shell().display_pub.publish({WIDGET_VIEW: view, "text/plain": ""})
-            self.outputs.append(Output(self.view.scope, topic, Display(self.hub.wire), live))
+            self.outputs.append(Output(self.view.scope, topic, self.hub.new_display(), live))
         self.hub.flush()
 
     def widget(self, topic: str) -> ChatWidget:

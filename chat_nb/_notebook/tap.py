@@ -1,14 +1,18 @@
 """Gets a widget's commands to Python while a cell runs. All use of kernel internals is here.
 
 A kernel handles shell messages in order, so a click waits for the running cell. The tap reads
-each message as it comes off the socket and passes it on untouched, which keeps Run All in order.
-A command therefore arrives more than once.
+each message as it comes off the socket. It takes ours, and passes on all others untouched, which
+keeps Run All in order.
+
+Ours must not reach the kernel as well. If a comm message falls between two cells that await,
+ipykernel 7.4 reports the second one's end under the first one's name, and it shows [*] for good.
 """
 
 import logging
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import zmq
@@ -16,11 +20,18 @@ import zmq
 CONTROL_TYPE = "chat_nb_command"
 log = logging.getLogger("chat_nb")
 
+Reply = Callable[[dict[str, Any], list[bytes]], None]
+
 
 class Tap:
-    """`deliver` is called on a kernel I/O thread, and must only hand off."""
+    """`deliver` gets commands, and `restore` the means to answer a page that wants its widgets.
 
-    def __init__(self, kernel: Any, deliver: Callable[[Any], None]) -> None:
+    Both are called on a kernel I/O thread, and must only hand off.
+    """
+
+    def __init__(
+        self, kernel: Any, deliver: Callable[[Any], None], restore: Callable[[Reply], None]
+    ) -> None:
         self.comm_id: str | None = None
         """The comm whose messages are wanted."""
         self.control_type = ""
@@ -29,6 +40,7 @@ class Tap:
         """Whether commands get through whatever a cell is doing."""
         self._kernel = kernel
         self._deliver = deliver
+        self._restore = restore
         self._stream: Any = getattr(kernel, "shell_stream", None)
         self._forward: Any = getattr(self._stream, "_recv_callback", None)
         self._needs_pump = False
@@ -57,21 +69,32 @@ class Tap:
 
     def _on_frames(self, frames: list[Any]) -> Any:
         try:
-            self._peek(frames)
+            if self._take(frames):
+                return None
         except Exception:  # whatever happens, the kernel must get its message
             log.debug("could not read a shell message", exc_info=True)
         return self._forward(frames)
 
-    def _peek(self, frames: list[Any]) -> None:
+    def _take(self, frames: list[Any]) -> bool:
         session = self._kernel.session
         _, parts = session.feed_identities(frames, copy=False)
         # Without its content, this checks the signature and does not record it as seen.
         message = session.deserialize(parts, content=False, copy=False)
         if message["msg_type"] != "comm_msg":
-            return
+            return False
         content = session.unpack(message["content"])
-        if content["comm_id"] == self.comm_id and content["data"].get("method") == "custom":
+        comm_id, method = content["comm_id"], content["data"].get("method")
+        if comm_id == self.comm_id and method == "custom":
             self._deliver(content["data"]["content"])
+            return True
+        if method == "request_states":
+            self._restore(partial(self._send, comm_id))
+        return False
+
+    def _send(self, comm_id: str, data: dict[str, Any], buffers: list[bytes]) -> None:
+        """On a comm that the kernel has not yet got round to opening."""
+        content = {"comm_id": comm_id, "data": data}
+        self._kernel.session.send(self._kernel.iopub_socket, "comm_msg", content, buffers=buffers)
 
     def _on_control(self, stream: Any, identities: Any, message: dict[str, Any]) -> None:
         self.always_hears = True

@@ -10,7 +10,7 @@ import ipywidgets
 import traitlets
 
 from chat_nb._notebook import kernel
-from chat_nb._notebook.tap import Tap
+from chat_nb._notebook.tap import Reply, Tap
 from chat_nb._view.assets import asset
 
 MESSAGES_A_SECOND = 400
@@ -27,8 +27,8 @@ class _Carrier(ipywidgets.Widget):  # type: ignore[misc]
 class Wire:
     """Opened on first need, so that a notebook run by nbclient never holds the bundle."""
 
-    def __init__(self, deliver: Callable[[Any], None]) -> None:
-        self.tap = Tap(kernel.kernel(), deliver)
+    def __init__(self, deliver: Callable[[Any], None], restore: Callable[[Reply], None]) -> None:
+        self.tap = Tap(kernel.kernel(), deliver, restore)
         self._deliver = deliver
         self._carrier: _Carrier | None = None
         self._layout: Any = None

@@ -22,9 +22,11 @@ class Parts:
         self.cards: dict[str, dict[str, Any]] = {}
         """By tool call id."""
         self.first_token: float | None = None
+        """Seconds from calling the model, so time in the queue does not count."""
         self.ended: float | None = None
         self._journal = journal
         self._read = 0
+        self._model_called = 0.0
         self._count = 0
         self._key = self._kind = ""
         self._pieces: list[str] = []
@@ -88,8 +90,10 @@ class Parts:
     def _note(self, doc: Document, note: Note, time: float) -> None:
         data = note.data
         match note.kind:
+            case "model_start":
+                self._model_called = time
             case "model_first" if self.first_token is None:
-                self.first_token = time
+                self.first_token = time - self._model_called
             case "tool_start":
                 self._change(data["id"], state="running")
             case "waiting":

@@ -1,5 +1,6 @@
 import { signal } from "@preact/signals";
 import { Client, type Link } from "../core/client";
+import { keepCopiesFresh } from "./copies";
 import type { HubMessage, HubModel } from "./models";
 
 interface Waiting {
@@ -7,6 +8,17 @@ interface Waiting {
   reject(error: Error): void;
 }
 
+interface Command {
+  page: string;
+  n: number;
+  attempt: number;
+  view: string;
+  name: string;
+  args: object;
+}
+
+/** The server drops messages during a flood of output, so a command with no reply is repeated. */
+const REPEAT_AFTER_MS = [3000, 6000, 20_000];
 const GONE = "The kernel is gone.";
 const ENDED = ["restarting", "autorestarting", "terminating", "dead"];
 
@@ -30,6 +42,7 @@ export class Hub {
     kernel?.disposed.connect(() => this.#end());
     if (model.comm_live === false) this.#end();
     addEventListener("pagehide", () => this.#send("showing", { widgets: [] }));
+    this.#send("copies", keepCopiesFresh(model.widget_manager));
   }
 
   client(view: string): Client {
@@ -66,33 +79,48 @@ export class Hub {
 
   #request(name: string, args: object, view: string): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const id = this.#send(name, args, view);
-      if (id) this.#waiting.set(id, { resolve, reject });
-      else reject(new Error(GONE));
+      const command = this.#send(name, args, view);
+      if (this.#link.peek() === "gone") return reject(new Error(GONE));
+      this.#waiting.set(idOf(command), { resolve, reject });
+      if (name !== "sync") this.#repeatLater(command); // a client asks for patches again itself
     });
   }
 
-  #send(name: string, args: object, view = ""): string | undefined {
-    if (this.#link.peek() === "gone") return undefined;
-    const command = { page: this.#page, n: ++this.#sent, view, name, args };
+  #repeatLater(command: Command): void {
+    const delay = REPEAT_AFTER_MS[command.attempt - 1];
+    if (delay === undefined) return;
+    setTimeout(() => {
+      if (!this.#waiting.has(idOf(command))) return;
+      const again = { ...command, attempt: command.attempt + 1 };
+      this.#transmit(again);
+      this.#repeatLater(again);
+    }, delay);
+  }
+
+  #send(name: string, args: object, view = ""): Command {
+    const command = { page: this.#page, n: ++this.#sent, attempt: 1, view, name, args };
+    this.#transmit(command);
+    return command;
+  }
+
+  #transmit(command: Command): void {
+    if (this.#link.peek() === "gone") return;
     try {
       this.#sendOverControl(command);
       this.#model.send(command);
     } catch {
       this.#end();
-      return undefined;
     }
-    return `${command.page}:${command.n}`;
   }
 
   /** ipykernel 6 reads no shell message while a cell runs, but it does read this channel. */
-  #sendOverControl(content: { page: string; n: number }): void {
+  #sendOverControl(content: Command): void {
     const msg_type = this.#model.get("_control_type");
     const { kernel } = this.#model.widget_manager;
     if (!msg_type || !kernel?.sendControlMessage) return;
     const header = {
       msg_type,
-      msg_id: `${content.page}-${content.n}`,
+      msg_id: `${idOf(content)}:${content.attempt}`,
       session: kernel.clientId,
       date: new Date().toISOString(),
       username: "",
@@ -107,4 +135,8 @@ export class Hub {
     for (const waiting of this.#waiting.values()) waiting.reject(new Error(GONE));
     this.#waiting.clear();
   }
+}
+
+function idOf({ page, n }: Command): string {
+  return `${page}:${n}`;
 }

@@ -22,17 +22,36 @@ interface Emitter<T> {
   connect(slot: (sender: unknown, value: T) => void): void;
 }
 
+/** In the metadata of an output that holds a static copy. */
+export interface Stamp {
+  copy: string;
+  version: number;
+}
+
+interface Output {
+  data?: unknown;
+  metadata?: { chat_nb?: Stamp };
+}
+
+export interface OutputList {
+  length: number;
+  get(index: number): Required<Output>;
+  set(index: number, output: Output & { output_type: string }): void;
+}
+
 export interface Kernel {
   clientId: string;
+  iopubMessage: Emitter<{ header: { msg_type: string }; content: Output }>;
   statusChanged: Emitter<string>;
   disposed: Emitter<void>;
   sendControlMessage(message: object, expectReply: boolean): { dispose(): void };
 }
 
-interface Manager {
+export interface Manager {
   get_model(id: string): Promise<HubModel>;
-  /** Only under JupyterLab and Notebook 7. */
+  /** This and `context` exist only under JupyterLab and Notebook 7. */
   kernel?: Kernel | null;
+  context?: { model?: { cells?: Iterable<{ outputs?: OutputList }> } };
 }
 
 export interface WidgetModel {

@@ -2,7 +2,8 @@
 export async function copyFrom(button: HTMLElement, text: string): Promise<void> {
   const label = button.firstChild as Text;
   try {
-    await navigator.clipboard.writeText(text);
+    if (navigator.clipboard) await navigator.clipboard.writeText(text);
+    else copyByCommand(text);
     label.data = "Copied";
   } catch {
     label.data = "The browser refused";
@@ -10,4 +11,17 @@ export async function copyFrom(button: HTMLElement, text: string): Promise<void>
   setTimeout(() => {
     label.data = "Copy";
   }, 1500);
+}
+
+/** A server reached over plain HTTP gets no `navigator.clipboard`. */
+function copyByCommand(text: string): void {
+  const fill = (event: ClipboardEvent) => {
+    event.clipboardData?.setData("text/plain", text);
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  };
+  addEventListener("copy", fill, true);
+  const copied = document.execCommand("copy");
+  removeEventListener("copy", fill, true);
+  if (!copied) throw new Error("not copied");
 }

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from http.client import HTTPConnection
 from pathlib import Path
 
 import nbformat
@@ -69,6 +70,18 @@ class Server:
         except subprocess.TimeoutExpired:
             self._process.kill()
 
+    def end_session(self, path):
+        """End the kernel of a notebook that no page has open."""
+
+        def call(method, route):
+            with contextlib.closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+                connection.request(method, f"{BASE_URL}api/sessions{route}?token={self.token}")
+                return connection.getresponse().read()
+
+        for session in json.loads(call("GET", "")):
+            if session["path"] == path.name:
+                call("DELETE", f"/{session['id']}")
+
     def _command(self):
         return [
             *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
@@ -115,7 +128,8 @@ class Lab:
     def open_file(self, path, app="lab"):
         """`path` is in the server's root. `app` is `lab` or `notebook`."""
         if app == "notebook":
-            return Notebook(self.new_page(f"notebooks/{path.name}"), path, own_page=True)
+            page = self.new_page(f"notebooks/{path.name}")
+            return Notebook(self.server, page, path, own_page=True)
         if self._page is None or self._page.is_closed():
             self._page = self.new_page(f"lab/workspaces/{secrets.token_hex(4)}")
             self._page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
@@ -124,7 +138,7 @@ class Lab:
             "path => jupyterapp.commands.execute('docmanager:open', {path}).then(() => {})",
             path.name,
         )
-        return Notebook(self._page, path, own_page=False)
+        return Notebook(self.server, self._page, path, own_page=False)
 
     def new_page(self, route):
         """A page at a route under the server's base URL, logged in."""
@@ -137,8 +151,8 @@ class Lab:
 
 
 class Notebook:
-    def __init__(self, page, path, own_page):
-        self.page, self.path, self._own_page = page, path, own_page
+    def __init__(self, server, page, path, own_page):
+        self.page, self.path, self._server, self._own_page = page, path, server, own_page
         self.errors = []
         """Uncaught exceptions in chat_nb's scripts, which run from blob addresses."""
         self._on_error = lambda e: self.errors.append(e) if "blob:" in (e.stack or "") else None
@@ -233,7 +247,7 @@ class Notebook:
         self.save()
         self.page.evaluate("name => history.replaceState(null, '', name)", self._address())
         self.page.reload()
-        self.wait_for_kernel(("idle", "busy"))
+        self.wait_for_kernel(("idle", "busy", "unknown"))  # a busy kernel does not say so again
 
     def theme(self, name):
         """`Light` or `Dark`."""
@@ -256,6 +270,7 @@ class Notebook:
         """End the kernel and close the notebook, without saving."""
         self.page.remove_listener("pageerror", self._on_error)
         if self.page.is_closed():
+            self._server.end_session(self.path)
             return
         self.page.evaluate(
             """async (name) => {

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.widgets import PROPS, answers, button, status
+from tests.browser.widgets import PROPS, answers, button, log, status
 
 
 def test_a_flood_of_chunks_and_of_widgets_loses_nothing(notebook, server):
@@ -60,22 +60,101 @@ def test_views_that_are_late_doubled_or_miss_messages_end_up_right(notebook, cue
     expect(answers(nb.widget(4))).to_have_text("one two three")
 
 
-def test_a_reload_mid_stream_shows_the_whole_answer(notebook, cue):
+@pytest.mark.parametrize(("kernel", "app"), [("python3", "lab"), ("ipykernel6", "notebook")])
+def test_a_reload_while_the_cell_waits_loses_nothing(notebook, cue, kernel, app):
     nb = notebook(
         f"""
         {PROPS}
-        run = Chat(play("before ", {cue("go")}, "after", STALL)).start("Hi")
+        chat = Chat(play("before ", {cue("go")}, "after", STALL), on_disconnect="abort")
+        run = chat.ask("Hi")
         """,
-        app="notebook",
+        kernel=kernel,
+        app=app,
     )
-    nb.run(0)
+    nb.start(0)
     expect(answers(nb.widget(0))).to_have_text("before")
     nb.reload()
     expect(answers(nb.widget(0))).to_have_text("before")
     cue("go").give()
     expect(answers(nb.widget(0))).to_have_text("before after")
     button(nb.widget(0), "Stop").click()
-    expect(status(nb.widget(0))).to_have_text("Stopped")
+    expect(log(nb.widget(0))).to_contain_text("stopped by you")
+
+    expect(nb.output(0).locator(".chat-nb-static")).to_contain_text("Stopped by you")
+    assert "before after" in nb.save()
+
+
+def test_what_was_said_while_the_notebook_was_closed_is_saved(notebook, lab, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        class Tell(Middleware):
+            def on_finish(self, ctx, info):
+                {cue("over")}.give()
+
+        run = Chat(play("before ", {cue("go")}, "after"), middleware=[Tell()]).start("Hi")
+        """
+    )
+    nb.run(0)
+    expect(answers(nb.widget(0))).to_have_text("before")
+    nb.save()
+    nb.js("panel.dispose()")
+    cue("go").give()
+    cue("over").block()
+
+    again = lab.open_file(nb.path)
+    expect(answers(again.widget(0))).to_have_text("before after")
+    expect(again.output(0).locator(".chat-nb-static")).to_contain_text("Finished")
+    assert "before after" in again.save()
+
+
+def test_a_run_can_be_told_to_stop_once_its_last_view_has_gone(notebook, cue):
+    nb = notebook(
+        f"""
+        {PROPS}
+        import chat_nb._desk
+        chat_nb._desk.DISCONNECT_GRACE = 0
+
+        class Tell(Middleware):
+            def on_abort(self, ctx, info):
+                {cue("stopped")}.path.write_text(info.reason)
+                {cue("written")}.give()
+
+        model = play("one ", {cue("go")}, "two", STALL)
+        chat = Chat(model, middleware=[Tell()], on_disconnect="abort")
+        chat
+        """,
+        "chat.ask('Hi')",
+        app="notebook",
+    )
+    nb.start(0, 1)
+    expect(answers(nb.widget(1))).to_have_text("one")
+    nb.js("panel.model.cells.get(1).outputs.clear()")
+    cue("go").give()
+    expect(answers(nb.widget(0))).to_have_text("one two")
+    assert not cue("stopped").given()
+
+    nb.page.goto("about:blank")
+    cue("written").block()
+    assert cue("stopped").path.read_text() == "disconnect"
+    nb.page.close()
+
+
+def test_a_reply_that_was_lost_is_asked_for_again(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        from chat_nb._notebook.hub import the_hub
+        wire = the_hub().wire
+        send, lost = wire.send, []
+        is_typesetter = lambda m: isinstance(m.get("reply", {{}}).get("result"), str)
+        wire.send = lambda m: lost.append(m) if is_typesetter(m) and not lost else send(m)
+        Chat(play("So $x_1$.")).ask("Hi")
+        """
+    )
+    nb.run(0)
+    expect(answers(nb.widget(0)).locator("math")).to_have_count(1)
+    assert nb.value("len(lost)") == 1
 
 
 @pytest.mark.parametrize("how", ["restartKernel", "shutdown"])

@@ -58,7 +58,7 @@ class FrontEnd:
 
     def start(self, code, **metadata):
         content = {"code": textwrap.dedent(code), "silent": False, "allow_stdin": True}
-        return self._send("execute_request", content, metadata)
+        return self.send("execute_request", content, metadata)
 
     def run(self, code, **metadata):
         """Run a cell, which must not raise, and return what it printed."""
@@ -67,7 +67,8 @@ class FrontEnd:
     def finish(self, request):
         self.until(lambda m: _answers(m, request) and m["content"].get("execution_state") == "idle")
         own = [m["content"] for m in self.messages if _answers(m, request)]
-        assert not [content for content in own if "traceback" in content]
+        for content in own:
+            assert "traceback" not in content, "\n".join(content["traceback"])
         return "".join(content.get("text", "") for content in own).strip()
 
     def until(self, wanted):
@@ -90,12 +91,12 @@ class FrontEnd:
 
     def tell(self, content):
         data = {"method": "custom", "content": content}
-        self._send("comm_msg", {"comm_id": self.opened("_script")[0], "data": data}, {})
+        self.send("comm_msg", {"comm_id": self.opened("_script")[0], "data": data})
 
     def reply(self, command):
         return told(self.until(lambda m: told(m).get("reply", {}).get("to") == command))["reply"]
 
-    def _send(self, kind, content, metadata):
+    def send(self, kind, content, metadata=None):
         message = self._client.session.msg(kind, content, metadata=metadata)
         self._client.shell_channel.send(message)
         return message["msg_id"]

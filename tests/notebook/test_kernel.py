@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -145,3 +146,44 @@ def test_live_views_are_counted_for_the_chat(front_end):
     front_end.reply(front_end.command("sync"))
     counts = front_end.run("print([call.args[0] for call in controls.viewers.mock_calls])")
     assert counts == "[1, 2, 0]"
+
+
+def test_every_awaiting_cell_ends_although_commands_fall_between_them(front_end):
+    front_end.run(f"{PROPS}\ndisplay(Chat(play('Hello')))")
+    cells = {front_end.start("await asyncio.sleep(0.01)") for _ in range(30)}
+    for _ in range(300):
+        front_end.command("showing", widgets=[])
+        time.sleep(0.001)
+    front_end.run("pass")
+    idle = (m for m in front_end.messages if m["content"].get("execution_state") == "idle")
+    assert cells <= {m["parent_header"]["msg_id"] for m in idle}
+
+
+def test_a_repeated_command_is_answered_again_and_not_carried_out_again(front_end):
+    front_end.run(f"{PROPS}\nchat = Chat(play('Hello'))\ndisplay(chat)")
+    view = front_end.opened("_shows")[1]["_shows"]["view"]
+    command = {"page": "p", "n": 1, "view": view, "name": "send", "args": {"prompt": "Hi"}}
+    for attempt in (1, 2):
+        front_end.tell(command | {"attempt": attempt})
+        assert front_end.reply("p:1") == {"to": "p:1", "result": None}
+        front_end.messages = [m for m in front_end.messages if "reply" not in told(m)]
+    assert front_end.run("print(len(chat.runs))") == "1"
+
+
+def test_a_reloaded_page_gets_every_widget_while_a_cell_runs(front_end):
+    front_end.start(
+        f"""
+        {PROPS}
+        import ipywidgets
+        picture = ipywidgets.Image(value=b"pixels")
+        Chat(play(STALL)).ask("Hi")
+        """
+    )
+    widget = front_end.opened("_shows")[0]
+    front_end.send("comm_msg", {"comm_id": "control", "data": {"method": "request_states"}})
+    reply = front_end.until(lambda m: m["content"].get("comm_id") == "control")
+    data = reply["content"]["data"]
+    assert data["states"][widget]["state"]["_shows"]["topic"].startswith("run:")
+    ((picture, *path),) = data["buffer_paths"]
+    assert (data["states"][picture]["model_name"], path) == ("ImageModel", ["state", "value"])
+    assert list(map(bytes, reply["buffers"])) == [b"pixels"]

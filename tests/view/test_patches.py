@@ -109,6 +109,15 @@ def test_a_huge_result_is_sent_only_on_request():
     assert whole == {"args": '{"url": "a"}', "result": "x" * 500_000}
 
 
+def test_time_before_the_model_is_called_is_not_time_to_first_token():
+    view, journal, _, _ = streaming()
+    for kind, data in (("model_start", {"call": 0, "iteration": 0}), ("model_first", {})):
+        journal.note(kind, **data)
+    journal.times[-2], journal.times[-1] = 30.0, 30.5
+    view.advance()
+    assert view.read(topic(journal))["stats"]["first_token"] == 0.5
+
+
 def test_a_chat_stops_the_turn_that_runs_and_not_one_in_the_queue():
     view = new_view()
     first, second = begin(view), begin(view)
