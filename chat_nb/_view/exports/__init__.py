@@ -6,26 +6,25 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from chat_nb._engine.errors import ChatError, UsageError, scrub
+from chat_nb._engine.errors import ChatError, UsageError
 from chat_nb._engine.journal import Journal
-from chat_nb._engine.snapshot import well_formed
-from chat_nb._view.exports.log import log_lines
-from chat_nb._view.exports.page import page
-from chat_nb._view.exports.perfetto import perfetto
+from chat_nb._view.exports.log import fit_to_write, log_lines
+from chat_nb._view.exports.page import page_text
+from chat_nb._view.exports.perfetto import trace_text
 from chat_nb._view.exports.reader import read_jsonl
 
 __all__ = ["export", "read_jsonl", "render"]
 
 _FORMATS: dict[str, Callable[[Journal, bool], Iterator[str]]] = {
-    ".html": page,
+    ".html": page_text,
     ".jsonl": log_lines,
-    ".json": perfetto,
+    ".json": trace_text,
 }
 
 
 def render(journal: Journal, suffix: str, *, raw: bool) -> Iterator[str]:
     """The text of an export, piece by piece."""
-    return (well_formed(scrub(piece)) for piece in _FORMATS[suffix](journal, raw))
+    return fit_to_write(_FORMATS[suffix](journal, raw))
 
 
 def export(journal: Journal, path: str | os.PathLike[str], *, raw: bool = False) -> None:

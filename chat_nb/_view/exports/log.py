@@ -22,6 +22,7 @@ from chat_nb._engine.errors import scrub
 from chat_nb._engine.journal import Entry, Journal
 from chat_nb._engine.notes import Note
 from chat_nb._engine.serial import dump_entry, dump_raw
+from chat_nb._engine.snapshot import well_formed
 from chat_nb._engine.transcript import Plain
 
 FORMAT = 1
@@ -38,7 +39,11 @@ def log_lines(journal: Journal, raw: bool) -> Iterator[str]:
             for event in _events(child, raw):
                 yield _custom("child", {"run": child.header.run_id, "event": event})
 
-    return (scrub(_ENCODE(event)) + "\n" for event in _events(journal, raw, below()))
+    return (_ENCODE(event) + "\n" for event in _events(journal, raw, below()))
+
+
+def fit_to_write(pieces: Iterable[str]) -> Iterator[str]:
+    return (well_formed(scrub(piece)) for piece in pieces)
 
 
 def _events(journal: Journal, raw: bool, below: Iterable[Plain] = ()) -> Iterator[Plain]:
@@ -52,7 +57,7 @@ def _events(journal: Journal, raw: bool, below: Iterable[Plain] = ()) -> Iterato
         ours: Plain = {"at": round(journal.times[index], 7), **({} if index else opening)}
         if isinstance(entry, Note):
             late = {"late": True} if closing else {}
-            yield _custom("note", {"kind": entry.kind, "data": entry.data, **ours, **late})
+            yield _custom("note", {"kind": entry.kind, "data": _data(entry), **ours, **late})
             continue
         event = _event(entry, text_id)
         text_id = event["messageId"] if event["type"] == "TEXT_MESSAGE_START" else text_id
@@ -73,6 +78,13 @@ def _events(journal: Journal, raw: bool, below: Iterable[Plain] = ()) -> Iterato
     yield from below
     if closing:
         yield closing
+
+
+def _data(note: Note) -> Plain:
+    """A hook call names its hook by position, which a tool that sorts keys must not change."""
+    if note.kind == "lane":
+        return {**note.data, "hooks": list(note.data["hooks"].items())}
+    return note.data
 
 
 def _event(entry: Entry, text_id: str) -> Plain:

@@ -128,8 +128,13 @@ class _RunLog:
         check_note(*note)
         if note.kind == "paused" and note.data["site"] >= len(trace.sites):
             raise ValueError("it pauses before a hook that no line declares")
-        if note.kind == "lane" and note.data["lane"] >= MAX_LANES:
-            raise ValueError(f"it has more than {MAX_LANES} middleware")
+        due = self.journal.transcript.model_calls
+        if note.kind == "model_start" and note.data["call"] != due:
+            raise ValueError(f"it begins model call {note.data['call']} where {due} is due")
+        if note.kind == "lane":
+            if note.data["lane"] >= MAX_LANES:
+                raise ValueError(f"it has more than {MAX_LANES} middleware")
+            note.data["hooks"] = dict(note.data["hooks"])
         if value.get("late") and note.kind != "child":  # the children that follow need their rows
             self._late.append((note, value["at"]))
         else:

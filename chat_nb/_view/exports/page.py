@@ -13,7 +13,7 @@ from chat_nb._engine.conversation import Conversation
 from chat_nb._engine.journal import Journal
 from chat_nb._engine.transcript import Plain
 from chat_nb._view.assets import asset
-from chat_nb._view.exports.log import log_lines
+from chat_nb._view.exports.log import fit_to_write, log_lines
 from chat_nb._view.exports.reader import read_lines
 from chat_nb._view.static import StaticCopy
 from chat_nb._view.timeline.fold import folded
@@ -29,9 +29,9 @@ _POLICY = "default-src 'none'; script-src data: blob:; style-src 'unsafe-inline'
 _MAY_HAVE_MATH = re.compile(r"\$|\\[(\[]")
 
 
-def page(journal: Journal, raw: bool) -> Iterator[str]:
+def page_text(journal: Journal, raw: bool) -> Iterator[str]:
     # Built from the run's log, so that it can hold nothing that the log would not.
-    copy = read_lines(log_lines(journal, raw), "The run")
+    copy = read_lines(fit_to_write(log_lines(journal, raw)), "The run")
     header = copy.header
     conversation = Conversation(header.chat, header.model, header.scripted)
     conversation.journals.append(copy)

@@ -14,7 +14,7 @@ _TRACKS = {"model": "Model", "tool": "Tools"}
 _BATCH = 50_000
 
 
-def perfetto(journal: Journal, raw: bool) -> Iterator[str]:
+def trace_text(journal: Journal, raw: bool) -> Iterator[str]:
     yield '{"displayTimeUnit":"ms","traceEvents":['
     separator = "\n"
     for pid, each in enumerate(list(journal.tree()), 1):

@@ -26,8 +26,9 @@ class PlainLog:
         self._now = 0.0
         self._runs = self._chunks = 0
         self._unknown: set[str] = set()
-        self._speaks = True
-        """Whether the open text message is the assistant's."""
+        self._message = ""
+        self._roles: dict[str, str] = {}
+        """By message id."""
         self._prompt: list[str] = []
         self._ending: tuple[Status, str | None, Failure | None] = ("aborted", _CUT_SHORT, None)
 
@@ -66,14 +67,14 @@ class PlainLog:
         """What a user says before the answer begins is the prompt."""
         if not event.type.startswith("TEXT_MESSAGE"):
             return True
-        role = getattr(event, "role", None)
-        if role or event.type == "TEXT_MESSAGE_START":
-            self._speaks = role in (None, "assistant")
+        role, self._message = getattr(event, "role", None), event.message_id or self._message
+        if role and self._message not in self._roles:
+            self._roles[self._message] = role
             self._prompt = [] if role == "user" and not self._chunks else self._prompt
-        if not self._speaks and not self._chunks:
+        role = self._roles.get(self._message, "assistant")
+        if role == "user" and not self._chunks:
             self._prompt.append(getattr(event, "delta", None) or "")
-        speaks, self._speaks = self._speaks, self._speaks or event.type == "TEXT_MESSAGE_END"
-        return speaks
+        return role == "assistant"
 
     def _take_finish(self, journal: Journal, event: Any) -> None:
         for used in event.usage or ():

@@ -28,7 +28,7 @@ def _record(**fields: Any) -> Any:
 
 _FAILURE = _record(type=str, message=str, traceback=str)
 _NOTES: dict[str, dict[str, Any]] = {
-    "lane": {"lane": Count, "name": str, "foreign": bool, "hooks": dict[str, str]},
+    "lane": {"lane": Count, "name": str, "foreign": bool, "hooks": list[tuple[str, str]]},
     "step": {"step": Count, "hook": str, "phase": str, "iteration": Count, "label": str},
     "effect": {"call": Count, "summary": str},
     "model_start": {"call": Count, "iteration": Count},
@@ -52,10 +52,10 @@ _NOTES: dict[str, dict[str, Any]] = {
     "verdict": {"detached": bool, "by": str},
     "worker": {"pid": int},
     "incident": {
-        **{"id": str, "cause": str, "kind": str, "status": Status, "started": Seconds},
-        **{"reason": str | None, "error": str | None, "next_attempt": float | None},
-        **{"kept_characters": Count, "kept_results": Count, "repaired_calls": Count},
-        **{"budget": Budget, "limits": dict[str, float | None]},
+        "id": str, "cause": str, "kind": str, "status": Status, "started": Seconds,
+        "reason": str | None, "error": str | None, "next_attempt": float | None,
+        "kept_characters": Count, "kept_results": Count, "repaired_calls": Count,
+        "budget": Budget, "limits": dict[str, float | None],
     },
 }
 _OTHERS: dict[str, dict[str, Any]] = {
