@@ -35,6 +35,8 @@ export interface CallDetail extends Contents {
   code: number;
   place: string;
   summary: string;
+  /** The attributes of the middleware that have changed since the run began. */
+  kept: [name: string, then: string, now: string][];
   previous: number | null;
   next: number | null;
 }
@@ -143,7 +145,22 @@ function HookCall({ run, doc, pick, call }: Props & { call: CallDetail }) {
     <Pane {...{ head, end, pick }}>
       {call.summary && !call.traceback && <div>{call.summary}</div>}
       <Body {...call} />
+      {call.kept.length > 0 && <Kept kept={call.kept} />}
     </Pane>
+  );
+}
+
+function Kept({ kept }: Pick<CallDetail, "kept">) {
+  return (
+    <div>
+      <span class="cn-muted">Kept on self, which every run shares</span>
+      {kept.map(([name, then, now]) => (
+        <div>
+          <span class="cn-mono">self.{name}</span> was <b>{then}</b> when this run began, and is{" "}
+          <b>{now}</b> now
+        </div>
+      ))}
+    </div>
   );
 }
 

@@ -20,6 +20,13 @@ interface HookRow {
   chunks?: [count: number, first: number, stop: number];
 }
 
+/** One chunk, or several to which nothing happened. `out` is what left the last middleware. */
+interface ChunkRow {
+  label: string;
+  cells: Cell[];
+  out: string[];
+}
+
 type Row = HookRow | { span: Span };
 
 export interface TableProps {
@@ -30,6 +37,11 @@ export interface TableProps {
 }
 
 const NOTABLE_SECONDS = 0.001;
+const PREFIXES: Record<string, string> = {
+  tool: "Tool ",
+  closed: "Detach verdict: ",
+  detached: "Detach verdict: ",
+};
 
 /** Changes whenever a table of this run would. */
 export function versionOf(doc: Doc): string {
@@ -117,7 +129,10 @@ function SpanRow({ span, doc, pick }: TableProps & { span: Span }) {
             <b>Model call {call + 1}</b>
           </button>
         ) : (
-          <b>{span.kind === "tool" ? `Tool ${span.label}` : span.label}</b>
+          <b>
+            {PREFIXES[span.kind]}
+            {span.label}
+          </b>
         )}{" "}
         {facts(span)}
       </td>
@@ -125,15 +140,15 @@ function SpanRow({ span, doc, pick }: TableProps & { span: Span }) {
   );
 }
 
-function Hooks({ row, inner, ...props }: TableProps & { row: HookRow; inner?: boolean }) {
+function Hooks({ row, ...props }: TableProps & { row: HookRow }) {
   const [open, setOpen] = useState(false);
   const { chunks } = row;
   const name = <span class="cn-mono">{row.hook}</span>;
   return (
     <>
-      <tr class={row.paused ? "cn-tl-paused" : inner ? "cn-tl-inner" : undefined}>
+      <tr class={row.paused ? "cn-tl-paused" : undefined}>
         <th scope="row">
-          {chunks && chunks[0] > 1 ? (
+          {chunks ? (
             <button
               type="button"
               class="cn-tl-link"
@@ -147,11 +162,7 @@ function Hooks({ row, inner, ...props }: TableProps & { row: HookRow; inner?: bo
           )}
           {row.note && <span class="cn-muted"> {row.note}</span>}
         </th>
-        {row.cells.map((cell) => (
-          <td>
-            <CellView cell={cell} {...props} />
-          </td>
-        ))}
+        <Cells {...props} cells={row.cells} />
         <td class="cn-tl-result">{row.result}</td>
       </tr>
       {open && chunks && <Chunks {...props} first={chunks[1]} stop={chunks[2]} />}
@@ -162,7 +173,7 @@ function Hooks({ row, inner, ...props }: TableProps & { row: HookRow; inner?: bo
 function Chunks({ first, stop, ...props }: TableProps & { first: number; stop: number }) {
   const [all, showAll] = useState(false);
   const args = { run: props.run, first, stop };
-  const { value, error } = useFetched<{ rows: HookRow[]; more: number | null }>(
+  const { value, error } = useFetched<{ rows: ChunkRow[]; more: number | null }>(
     "hook_chunks",
     args,
   );
@@ -170,7 +181,13 @@ function Chunks({ first, stop, ...props }: TableProps & { first: number; stop: n
   return (
     <>
       {value?.rows.map((row) => (
-        <Hooks {...props} row={row} inner />
+        <tr class="cn-tl-inner">
+          <th scope="row">{row.label}</th>
+          <Cells {...props} cells={row.cells} />
+          <td class="cn-tl-result">
+            {row.out.length ? row.out.map((chunk) => <code>{chunk}</code>) : "nothing came out"}
+          </td>
+        </tr>
       ))}
       {value?.more && all && <Chunks {...props} first={value.more} stop={stop} />}
       {(error || (value?.more && !all)) && (
@@ -184,6 +201,18 @@ function Chunks({ first, stop, ...props }: TableProps & { first: number; stop: n
           </td>
         </tr>
       )}
+    </>
+  );
+}
+
+function Cells({ cells, ...props }: TableProps & { cells: Cell[] }) {
+  return (
+    <>
+      {cells.map((cell) => (
+        <td>
+          <CellView cell={cell} {...props} />
+        </td>
+      ))}
     </>
   );
 }

@@ -106,22 +106,28 @@ export function boxOf(start: number, end: number, scale: Scale) {
   return right < left ? null : { left, width: Math.max(2, right - left) };
 }
 
-/** Labels go left of their lines where they can, and take another level rather than overlap. */
+/**
+ * Labels go left of their lines where they can. A line starts at its label, so the latest flag is
+ * placed first, and each takes the level below every label that it would cross or overlap.
+ */
 export function flagsOf(spans: Span[], scale: Scale): Flag[] {
-  const used: [number, number][][] = Array.from({ length: MAX_FLAG_ROWS }, () => []);
-  const flags: Flag[] = [];
-  for (const { kind, start, label, about } of spans) {
-    const x = scale.x(start);
-    if (!FLAGS.includes(kind) || x < 0 || x > scale.width) continue;
-    const text = kind === "detached" ? `${label} ${about}` : label;
-    const size = text.length * CHARACTER_PIXELS + 8;
-    const flipped = x < size;
-    const [from, to] = flipped ? [x, x + size] : [x - size, x];
-    const level = used.findIndex((boxes) => boxes.every(([a, b]) => b < from || a > to));
-    used[level]?.push([from, to]);
-    flags.push({ kind, x, level, flipped, label: text });
-  }
-  return flags;
+  const placed: { from: number; to: number; level: number }[] = [];
+  const instants = spans.filter(({ kind }) => FLAGS.includes(kind));
+  return instants
+    .sort((a, b) => b.start - a.start)
+    .flatMap(({ kind, start, label, about }) => {
+      const x = scale.x(start);
+      if (x < 0 || x > scale.width) return [];
+      const text = kind === "detached" ? `${label} ${about}` : label;
+      const size = text.length * CHARACTER_PIXELS + 8;
+      const flipped = x < size;
+      const [from, to] = flipped ? [x, x + size] : [x - size, x];
+      const above = placed.filter((other) => other.from <= to && from <= other.to);
+      const free = 1 + Math.max(-1, ...above.map((other) => other.level));
+      const level = free < MAX_FLAG_ROWS ? free : -1;
+      if (level >= 0) placed.push({ from, to, level });
+      return { kind, x, level, flipped, label: text };
+    });
 }
 
 /** The mark under the pointer. One in which something happened wins over a plain one beside it. */

@@ -36,8 +36,14 @@ def hook_call(journal: Journal, fold: Fold, index: int) -> Plain:
         "summary": fold.summaries.get(index, ""),
         "previous": _same_site(trace, call.site, before),
         "next": _same_site(trace, call.site, after),
+        "kept": _kept(journal, trace.sites[call.site].lane),
         **(_contents(hook, found) if found else {"missing": True}),
     }
+
+
+def _kept(journal: Journal, lane: int) -> list[tuple[str, str, str]]:
+    kept = journal.driver.dispatch.kept.get(lane) if journal.driver else None
+    return kept.changes() if kept else []
 
 
 def _same_site(trace: Trace, site: int, calls: range) -> int | None:

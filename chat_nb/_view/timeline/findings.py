@@ -9,11 +9,16 @@ from chat_nb._view.timeline.spans import counted
 
 TERMINAL = {"finished": "on_finish", "aborted": "on_abort", "error": "on_error"}
 _RECOVERIES_LISTED = 5
+_FIRST_DECISION_WINS = ("on_before_tool_call", "on_should_continue")
 
 
 def findings(journal: Journal, fold: Fold) -> list[Plain]:
     """Each has a `tone`, a `text`, and perhaps the `call` that shows it."""
     found = [f for site, tally in fold.totals.items() for f in _faults(journal, fold, site, tally)]
+    found += _repeated_prompts(journal, fold)
+    if journal.closed:  # until then, a hook that has not been reached may yet be
+        found += _pre_empted(journal, fold)
+        found += _clean_up(journal, fold)
     return [*found, *_missed_clean_up(journal), *_turning_points(fold)]
 
 
@@ -27,6 +32,46 @@ def _faults(journal: Journal, fold: Fold, site: int, tally: Tally) -> Iterator[P
         often = "" if times == 1 else f" {times:,} times"
         text = f"{name} blocked the event loop{often}. Await instead, or use asyncio.to_thread."
         yield {"tone": "amber", "text": text, "call": tally.examples["blocked"]}
+
+
+def _repeated_prompts(journal: Journal, fold: Fold) -> Iterator[Plain]:
+    for site, call in fold.repeated_prompts.items():
+        text = (
+            f"{journal.trace.name_of(site)} added a system prompt that was there already. "
+            "It runs at init and again before each model call, so check ctx.phase."
+        )
+        yield {"tone": "amber", "text": text, "call": call}
+
+
+def _pre_empted(journal: Journal, fold: Fold) -> Iterator[Plain]:
+    trace, seen = journal.trace, set()
+    for trip in fold.passes.values():
+        if trip.hook not in _FIRST_DECISION_WINS or not trip.sites:
+            continue
+        site = max(trip.sites)
+        behind = trace.lanes[trace.sites[site].lane + 1 :]
+        later = [lane.name for lane in behind if trip.hook in lane.sites]
+        call = trip.sites[site].examples.get("changed")
+        if later and call is not None and site not in seen:
+            seen.add(site)
+            about = f" for {trip.label}" if trip.label else ""
+            text = (
+                f"{trace.name_of(site)} decided first{about}, "
+                f"so {', '.join(later)} {'was' if len(later) == 1 else 'were'} never asked."
+            )
+            yield {"tone": "blue", "text": text, "call": call}
+
+
+def _clean_up(journal: Journal, fold: Fold) -> Iterator[Plain]:
+    """After a finish it goes without saying."""
+    hook = TERMINAL[journal.status]
+    done = [
+        f"{lane.name} ({seconds(tally.time)})"
+        for lane in journal.trace.lanes
+        if (tally := fold.totals.get(lane.sites.get(hook, -1))) and "passed" in tally.examples
+    ]
+    if done and hook != "on_finish":
+        yield {"tone": "green", "text": f"{hook} ran to its end in {', '.join(done)}."}
 
 
 def _missed_clean_up(journal: Journal) -> Iterator[Plain]:

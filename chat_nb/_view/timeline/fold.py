@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from chat_nb._engine.detail import detail
 from chat_nb._engine.journal import Journal
 from chat_nb._engine.notes import Note
-from chat_nb._engine.trace import BLOCKED, PRINTED
+from chat_nb._engine.trace import BLOCKED, PRINTED, Effect
 from chat_nb._engine.transcript import Plain
 from chat_nb._view.timeline.marks import Mark, gather
 from chat_nb._view.timeline.spans import Span, Spans
@@ -64,6 +65,11 @@ class Pass:
     stop: int = 0
     """Its calls are those from `first` up to here."""
 
+    @property
+    def taken(self) -> int:
+        """How many values the first middleware was given."""
+        return self.sites[min(self.sites)].calls
+
     def add(self, mark: Mark) -> None:
         if not self.sites:
             self.first = mark.first
@@ -83,11 +89,14 @@ class Fold:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.entries = self.calls = self.notes = 0
+        self.entries = self.calls = 0
+        self.note_indexes: list[int] = []
         self.marks: list[Mark] = []
         self.spans = Spans()
         self.totals: dict[int, Tally] = {}
         self.summaries: dict[int, str] = {}
+        self.repeated_prompts: dict[int, int] = {}
+        """By site, the first call that added a system prompt for a second time."""
         self.passes: dict[int, Pass] = {}
         """By step, for all hooks but `on_chunk`."""
         self.steps: list[int] = []
@@ -124,6 +133,7 @@ class Fold:
             if type(entry) is Note:
                 self.spans.count_chunks(index - counted)
                 counted = index + 1
+                self.note_indexes.append(index)
                 self._take_note(journal, entry, journal.times[index])
         self.spans.count_chunks(stop - counted)
         if stop > self.entries:
@@ -138,7 +148,6 @@ class Fold:
 
     def _take_note(self, journal: Journal, note: Note, at: float) -> None:
         data, known = note.data, len(self.spans.all)
-        self.notes += 1
         if note.kind == "step":
             place = (data["phase"], data["iteration"], data["label"])
             self.passes[data["step"]] = Pass(data["hook"], data["step"], *place)
@@ -165,6 +174,8 @@ class Fold:
         self.end = max(self.end, mark.end)
         if mark.step in self.passes:
             self.passes[mark.step].add(mark)
+            if _repeats_a_prompt(journal, mark):
+                self.repeated_prompts.setdefault(mark.site, mark.first)
             return
         place = bisect_right(self.story_times, mark.start)
         if place not in self.chunks:
@@ -174,6 +185,16 @@ class Fold:
     def chunk_number(self, step: int) -> int:
         """Counted from 1, through the whole run."""
         return step - bisect_right(self.steps, step) + 1
+
+
+def _repeats_a_prompt(journal: Journal, mark: Mark) -> bool:
+    if journal.trace.sites[mark.site].hook != "on_config" or mark.effect is not Effect.CHANGED:
+        return False
+    found = detail(journal, mark.first)
+    if not (found and found.after):
+        return False
+    before, after = found.before["system"], found.after[0]["system"]
+    return len(after) - len(set(after)) > len(before) - len(set(before))
 
 
 _FOLDS: WeakKeyDictionary[Journal, Fold] = WeakKeyDictionary()

@@ -11,6 +11,7 @@ from chat_nb._engine.transcript import Plain
 from chat_nb._view.timeline.findings import TERMINAL
 from chat_nb._view.timeline.fold import Ending, Fold, Pass, Tally
 from chat_nb._view.timeline.marks import gather
+from chat_nb._view.timeline.outflow import chunks_in, outflow, spelled
 from chat_nb._view.timeline.spans import Span
 from chat_nb._view.turns import is_open
 
@@ -52,14 +53,18 @@ def _story(journal: Journal, fold: Fold) -> Iterator[Pass | Span]:
         yield Pass("on_chunk", paused["step"], label=f"chunk {fold.chunk_number(paused['step'])}")
 
 
-def _row(journal: Journal, fold: Fold, thing: Pass | Span, unsettled: bool = False) -> Plain:
+def _row(journal: Journal, fold: Fold, thing: Pass | Span, unsettled: bool) -> Plain:
     if isinstance(thing, Span):
         return {"span": thing.wire()}
     trace, paused = journal.trace, journal.transcript.paused
     if unsettled and paused and not thing.sites and thing.step not in fold.passes:
         thing = _one_step(trace, fold, thing)
     cells = _cells(trace, thing, unsettled)
-    row: Plain = {"hook": thing.hook, "cells": cells, "result": _result(trace, fold, thing, cells)}
+    row: Plain = {
+        "hook": thing.hook,
+        "cells": cells,
+        "result": _result(journal, fold, thing, cells),
+    }
     if unsettled and paused and paused["step"] == thing.step:
         cells[trace.sites[paused["site"]].lane] = {"next": True}
         row["paused"] = True
@@ -71,7 +76,7 @@ def _row(journal: Journal, fold: Fold, thing: Pass | Span, unsettled: bool = Fal
     elif thing.hook == "on_iteration":
         row["note"] = str(thing.iteration)
     elif thing.step not in fold.passes and thing.sites and not thing.label:
-        row["chunks"] = [next(iter(thing.sites.values())).calls, thing.first, thing.stop]
+        row["chunks"] = [thing.taken, thing.first, thing.stop]
     return row
 
 
@@ -96,12 +101,10 @@ def _cells(trace: Trace, trip: Pass, unsettled: bool) -> list[Plain | None]:
     return cells
 
 
-def _result(trace: Trace, fold: Fold, trip: Pass, cells: list[Plain | None]) -> str:
+def _result(journal: Journal, fold: Fold, trip: Pass, cells: list[Plain | None]) -> str:
+    trace, parts = journal.trace, [trip.label]
     if trip.hook == "on_chunk" and trip.sites and not trip.label:
-        taken = next(iter(trip.sites.values())).calls
-        dropped = sum(tally.effects["dropped"] for tally in trip.sites.values())
-        return f"{taken:,} in, {f'{dropped:,}' if dropped else 'none'} dropped"
-    parts = [trip.label]
+        return f"{trip.taken:,} in, {chunks_in(fold, outflow(journal, fold, trip)):,} out"
     for site, tally in trip.sites.items():
         if summary := fold.summaries.get(tally.slowest):
             named = "" if trip.hook == "on_config" else trace.lanes[trace.sites[site].lane].name
@@ -128,7 +131,12 @@ def chunk_page(journal: Journal, fold: Fold, first: int, stop: int) -> Plain:
     stop = min(stop, fold.calls)
     trips = list(islice(_chunk_trips(journal.trace, fold, first, stop), PAGE))
     more = trips[-1].stop if trips and trips[-1].stop < stop else None
-    return {"rows": [_row(journal, fold, trip) for trip in trips], "more": more}
+    return {"rows": [_chunk_row(journal, fold, trip) for trip in trips], "more": more}
+
+
+def _chunk_row(journal: Journal, fold: Fold, trip: Pass) -> Plain:
+    cells, out = _cells(journal.trace, trip, False), outflow(journal, fold, trip)
+    return {"label": trip.label, "cells": cells, "out": spelled(journal, out)}
 
 
 def _chunk_trips(trace: Trace, fold: Fold, first: int, stop: int) -> Iterator[Pass]:

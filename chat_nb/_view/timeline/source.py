@@ -1,6 +1,6 @@
 """The `timeline` topic: a run at the width of a screen. All else is fetched on demand.
 
-Nothing in it comes from `journal.raw`.
+No content in it comes from `journal.raw`.
 """
 
 from chat_nb._engine.journal import Journal
@@ -56,7 +56,7 @@ class TimelineSource:
         doc.append("spans", [span.wire() for span in spans])
         doc.put("open", [span.wire() for span in fold.spans.open.values()])
         doc.put("calls", fold.calls)
-        doc.put("notes", fold.notes)
+        doc.put("notes", len(fold.note_indexes))
         doc.put("findings", findings(self._journal, fold))
 
 
