@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from chat_nb._notebook.widget import ChatWidget
 
 
+def preload() -> None:
+    """Import the widget code now, so that the first run's timeline does not begin with that."""
+    import chat_nb._notebook.hub  # noqa: F401
+
+
 class Host:
     """Loads the widget code only when something is shown."""
 
