@@ -80,7 +80,6 @@ class Chat:
         return self._ask(prompt, blocks=False)
 
     def _ask(self, prompt: str, blocks: bool) -> Run:
-        self._desk.warm_up()
         journal, run = self._turns.join_or_begin(check.prompt(prompt))
         self._desk.launch(journal, run, blocks)
         return Run(self._desk, journal)
@@ -91,7 +90,6 @@ class Chat:
 
     def resume(self) -> Run:
         """Continue the last answer, if it was stopped, failed or detached, and wait like `ask`."""
-        self._desk.warm_up()
         journal, run = self._turns.resume()
         self._desk.launch(journal, run, blocks=True)
         return Run(self._desk, journal)

@@ -40,6 +40,7 @@ class Desk:
         self._departures = 0
         self._host: _notebook.Host | None = None
         if _notebook.in_kernel():
+            _notebook.preload()
             self.family.on_screen = _notebook.attended()
             self.family.host_is_closing = kernel_is_closing
 
@@ -55,14 +56,9 @@ class Desk:
         else:
             print(repr(thing))
 
-    def warm_up(self) -> None:
-        """Load the widget code now, so that a run's clock does not count the import."""
-        if _is_shown():
-            self.host.pump()
-
     def launch(self, journal: Journal, run: Run | None, blocks: bool) -> None:
         """Show a run and start it, unless it is going already. If `blocks`, wait for it."""
-        shows = _is_shown()
+        shows = _notebook.in_kernel() and CURRENT.get() is None  # not from inside another run
         try:
             try:
                 if run:
@@ -233,11 +229,6 @@ class Desk:
             for journal in self.conversation.journals:
                 if run := journal.live:
                     run.request_stop("disconnect")
-
-
-def _is_shown() -> bool:
-    """A run that a tool or hook of another run asks for gets no widget."""
-    return _notebook.in_kernel() and CURRENT.get() is None
 
 
 def held_up(journal: Journal) -> bool:

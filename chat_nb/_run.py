@@ -126,7 +126,6 @@ class Run:
 
         No model is called, no tool runs, and the history is left alone.
         """
-        self._desk.warm_up()
         run = self._desk.start_replay(self._journal, middleware)
         self._desk.launch(run.journal, run, blocks=True)
         return Run(self._desk, run.journal)

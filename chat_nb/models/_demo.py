@@ -90,12 +90,13 @@ def _tool_names(messages: Sequence[Message]) -> dict[str, str]:
 
 
 def _report(name: str, result: ToolMessage) -> str:
-    if result.error:
-        return f"I could not get an answer from `{name}`: {_clip(result.error)}"
     try:
         value = json.loads(text_of(result))
     except ValueError:
         value = text_of(result)
+    if result.error:
+        cause = value.get("error", value) if isinstance(value, dict) else result.error
+        return f"I could not get an answer from `{name}`: {_clip(cause)}"
     if isinstance(value, dict) and value:
         lines = [f"- **{key.replace('_', ' ')}**: {_clip(item)}" for key, item in value.items()]
     elif isinstance(value, list) and value:

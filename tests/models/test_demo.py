@@ -71,7 +71,8 @@ async def test_its_arguments_pass_validation():
 
 async def test_it_reports_results_and_failures():
     made = assistant(None, ("a", "find_order", "{}"), ("b", "refund_order", "{}"))
-    results = [result("a", '{"due_on": "Friday"}'), result("b", "Denied", error="Denied")]
+    denied = '{"error": "Denied"}'
+    results = [result("a", '{"due_on": "Friday"}'), result("b", denied, error=denied)]
     answer = await text(MODEL, "Hi", made, *results, tools=TOOLS)
     assert "- **due on**: Friday" in answer
     assert "could not get an answer from `refund_order`: Denied" in answer
