@@ -96,9 +96,9 @@ class _Route(APIHandler):
     async def reply(self, work: Callable[..., Any], *args: Any) -> None:
         try:
             result = await self.inspector.do(lambda: json.dumps(work(*args)))
-        except ChatError as error:
-            status = 404 if isinstance(error, NotFound) else 400
-            raise web.HTTPError(status, str(error)) from error
+        except ChatError as error:  # not as an HTTPError, which would double each % in it
+            self.set_status(404 if isinstance(error, NotFound) else 400)
+            result = json.dumps({"message": str(error)})
         await self.finish(result)
 
 

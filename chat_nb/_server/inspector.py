@@ -5,11 +5,13 @@ import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from chat_nb._engine.errors import ChatError
-from chat_nb._server.mirror import Mirror, Replaced, opened
+from chat_nb._server.mirror import ONLY_WATCHES, Mirror
+from chat_nb._server.reading import Outdated, reading
 from chat_nb._server.stores import NotFound, Stores
 from chat_nb._store.claims import Claim
 from chat_nb._store.database import Database, RunRow, Summary
@@ -18,7 +20,10 @@ MAX_MIRRORS = 16
 IDLE_SECONDS = 120
 """A chat that no page has asked for in this long is dropped from memory."""
 
-READING = ("sync", "tool_call", "hook_call", "math")
+READING = (
+    *("sync", "tool_call", "math", "model_request", "paused_call", "replay_diff"),
+    *("hook_marks", "hook_order", "hook_chunks", "hook_totals", "hook_call"),
+)
 """The commands of a view that change nothing."""
 
 _UNFINISHED = ("running", "recovering", "paused", "waiting")
@@ -33,31 +38,31 @@ class Inspector:
         # those of a connection on another thread included.
         self._thread = ThreadPoolExecutor(1, "chat_nb inspector")
 
-    async def do(self, work: Callable[..., Any], *args: Any) -> Any:
+    async def do(self, work: Callable[[], str]) -> str:
         """Carry out one of the methods below."""
         loop = asyncio.get_running_loop()
         if self._sweeping:
             self._sweeping.cancel()
         self._sweeping = loop.call_later(IDLE_SECONDS, self._thread.submit, self._mirrors.clear)
-        return await loop.run_in_executor(self._thread, work, *args)
+        return await loop.run_in_executor(self._thread, _afresh_if_outdated, work)
 
     def chats(self, store: str) -> dict[str, Any]:
         if not store:
             return {"stores": self._stores.search()}
         path = self._stores.locate(store)
-        with opened(path) as database:
+        with reading(path) as database:
             chats = [_listed(database, chat) for chat in database.chats()]
         return {"store": self._stores.name_of(path), "chats": chats}
 
     def view(self, store: str, chat: str, command: str, args: dict[str, Any]) -> dict[str, Any]:
         if command not in READING:
-            raise ChatError("This page can only watch and stop. Do that in the notebook.")
+            raise ChatError(ONLY_WATCHES)
         mirror = self._mirror(self._stores.locate(store), chat)
         return {"result": mirror.view.handle(command, args)}
 
     def stop(self, store: str, chat: str, run: str) -> dict[str, Any]:
         """Its agent tools are asked too: a worker goes on although its parent's kernel is dead."""
-        with opened(self._stores.locate(store)) as database:
+        with closing(Database(self._stores.locate(store), create=False)) as database:
             rows = database.runs(chat)
             if all(row.id != run for row in rows):
                 raise NotFound("This chat has no such run.")
@@ -72,15 +77,19 @@ class Inspector:
         """Up to date. One that cannot be brought up to date is not kept."""
         mirrors = self._mirrors
         mirror = mirrors.pop((path, chat), None) or Mirror(path, chat)
-        try:
-            mirror.refresh()
-        except Replaced:
-            return self._mirror(path, chat)
+        mirror.refresh()
         for key in list(mirrors):  # the least recently used first
             if len(mirrors) >= MAX_MIRRORS or time.monotonic() - mirrors[key].used > IDLE_SECONDS:
                 del mirrors[key]
         mirrors[path, chat] = mirror
         return mirror
+
+
+def _afresh_if_outdated(work: Callable[[], str]) -> str:
+    try:
+        return work()
+    except Outdated:
+        return work()
 
 
 def _parent_of(row: RunRow) -> str | None:

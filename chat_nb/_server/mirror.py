@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any, NoReturn
 
 from chat_nb._engine.conversation import Conversation
 from chat_nb._engine.errors import ChatError
 from chat_nb._engine.journal import Journal
+from chat_nb._server.reading import Outdated, reading, stamp_at_rest
 from chat_nb._server.stores import NotFound
 from chat_nb._store.claims import Claim
 from chat_nb._store.database import Database
@@ -18,19 +18,12 @@ from chat_nb._view.feed import Feed
 from chat_nb._view.turns import is_open
 from chat_nb._view.view import View
 
-
-class Replaced(Exception):
-    """The chat that was being followed is gone, and another has its name."""
-
-
-def opened(path: Path) -> closing[Database]:
-    """For one request. The last connection to close takes SQLite's side files with it."""
-    return closing(Database(path, create=False))
+ONLY_WATCHES = "This page can only watch and stop. Do that in the notebook."
 
 
 class _NoControls:
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise ChatError("This page can only watch and stop. Do that in the notebook.")
+        raise ChatError(ONLY_WATCHES)
 
     send = resume = stop = approve = deny = answer = _refuse
     step = unpause = replay = reattach = viewers = _refuse
@@ -62,7 +55,7 @@ class Mirror:
         stamp = stamp_at_rest(self._path)
         # A process that ends changes no file, so a chat that has one is always looked at again.
         if stamp is None or stamp != self._stamp or self._owned:
-            with opened(self._path) as database:
+            with reading(self._path) as database:
                 self._read(database)
             self._stamp = stamp
 
@@ -71,7 +64,7 @@ class Mirror:
         if not runs:
             raise NotFound("This store has no chat of that name. It may have been deleted.")
         if conversation.journals and conversation.journals[0].header.run_id != runs[0].id:
-            raise Replaced
+            raise Outdated  # the chat was deleted, and another has its name
         stored = self._stored = self._stored or StoredChat(database, conversation)
         stored.database = database
         self._owned = Claim(database, "chat", self._name).held_elsewhere()
@@ -91,14 +84,6 @@ class Mirror:
         self._asked = sorted(
             id for id, j in stored.journals.items() if id in stops and not j.closed
         )
-
-
-def stamp_at_rest(path: Path) -> object:
-    """Differs whenever the store was written. None while it has a log, and so may be in use."""
-    if Path(f"{path}-wal").exists():
-        return None
-    stat = path.stat()
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def _orphans(database: Database, journal: Journal, driven: bool) -> Iterator[Journal]:
