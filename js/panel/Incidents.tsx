@@ -67,19 +67,17 @@ function Incident({ doc, id }: { doc: Doc; id: string }) {
   const client = useClient();
   const card = doc.get<Card>(`incident:${id}`);
   if (!card) return null;
-  const facts = [card.kind, card.attempts, clock(card.started)].filter(Boolean);
-  const barsMatter = card.live || card.state === "exhausted";
   return (
     <li class="cn-pn-card" data-state={card.state}>
       <div class="cn-pn-head">
         <State is={card.state} />
-        <span class="cn-pn-title">
-          {card.cause}
-          {card.agent && <span class="cn-muted"> in {card.agent}</span>}
+        <span class="cn-pn-title">{card.cause}</span>
+        <span class="cn-pn-aside cn-muted">
+          {card.kind} · {clock(card.started)}
         </span>
-        <span class="cn-pn-aside cn-muted">{facts.join(" · ")}</span>
       </div>
-      {barsMatter && <Meters doc={doc} id={id} />}
+      {card.agent && <p class="cn-pn-agent cn-muted">in {card.agent}</p>}
+      {card.bars && <Meters doc={doc} id={id} />}
       {card.why && (
         <div class="cn-pn-why">
           <p>
@@ -92,7 +90,7 @@ function Incident({ doc, id }: { doc: Doc; id: string }) {
           )}
         </div>
       )}
-      <Fold class="cn-pn-kept" summary={card.kept}>
+      <Fold class="cn-pn-kept" summary={[card.kept, card.attempts].filter(Boolean).join(" · ")}>
         <dl>
           {card.details.map(([heading, text]) => (
             <Fragment key={heading}>
@@ -101,7 +99,7 @@ function Incident({ doc, id }: { doc: Doc; id: string }) {
             </Fragment>
           ))}
         </dl>
-        {!barsMatter && <Meters doc={doc} id={id} />}
+        {!card.bars && <Meters doc={doc} id={id} />}
       </Fold>
     </li>
   );

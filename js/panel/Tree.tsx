@@ -55,7 +55,11 @@ function Item({ id, unfolds, ...shared }: Shared & { id: string; unfolds: boolea
   const isOpened = useComputed(() => opened.value === id).value;
   const node = doc.get<Node>(`node:${id}`);
   const children = doc.get<string[]>(`children:${id}`);
+  const holdsFocus = () => row.current?.contains(document.activeElement);
+  const heldFocus = holdsFocus();
   useLayoutEffect(() => {
+    // A button that goes once it is pressed must not cost the keyboard its place in the tree.
+    if (heldFocus && !holdsFocus()) row.current?.parentElement?.focus({ preventScroll: true });
     for (const button of row.current?.querySelectorAll("button") ?? []) {
       button.tabIndex = isActive ? 0 : -1;
     }

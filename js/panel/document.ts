@@ -1,7 +1,7 @@
 // The `panel` topic, as chat_nb/_view/panel writes it.
 //
 //   status, current      the turn that holds up the rest, or else the last
-//   incidents            ids, newest first; `incident:ID` is a Card and `budgets:ID` its Budgets
+//   incidents            ids, in the order shown; `incident:ID` is a Card and `budgets:ID` its Budgets
 //   resumes              the incident whose turn can be resumed
 //   waiting              Waits
 //   roots                run ids, newest first; `node:ID` is a Node, `children:ID` more run ids,
@@ -14,7 +14,8 @@ export interface Card {
   cause: string;
   /** The incident's status, or `parked` or `detached` while it is held up. */
   state: string;
-  live: boolean;
+  /** Whether its budgets show without unfolding it. */
+  bars: boolean;
   kind: "retry" | "continue";
   started: number;
   attempts: string;

@@ -3,7 +3,7 @@
 import math
 
 from chat_nb._engine.journal import Journal
-from chat_nb._engine.transcript import OPEN_INCIDENT, Plain
+from chat_nb._engine.transcript import OPEN_INCIDENT, CallState, Plain, Transcript
 from chat_nb._recovery.incident import CAUSES, PARKED, Incident, from_note
 from chat_nb._recovery.progress import Progress
 from chat_nb._view.document import Document
@@ -18,7 +18,7 @@ class Incidents:
 
     def __init__(self) -> None:
         self.ids: list[str] = []
-        """Newest first."""
+        """The turn's own, then those of its agent tools, each newest first."""
         self._cards: dict[str, _Card] = {}
 
     def update(self, doc: Document, journals: list[Journal]) -> None:
@@ -27,7 +27,8 @@ class Incidents:
             if note["id"] not in self._cards:
                 self._cards[note["id"]] = _Card(journal)
             self._cards[note["id"]].update(doc, note)
-        self.ids = [note["id"] for _, note in sorted(notes, key=lambda n: -n[1]["started"])]
+        notes.sort(key=lambda pair: (pair[0] is not journals[0], -pair[1]["started"]))
+        self.ids = [note["id"] for _, note in notes]
 
 
 class _Card:
@@ -90,12 +91,14 @@ def _meter(name: str, used: float, limit: float | None, spent: str, allowed: str
 def _describe(journal: Journal, incident: Incident, live: bool) -> Plain:
     header = journal.header
     state, why = _standing(journal, incident)
+    # A restart opens an incident in every running agent, and their bars would all say the same.
+    echo = header.parent is not None and incident.cause in ("crash", "detached")
     return {
         "run": header.run_id,
-        "agent": header.chat if header.parent else None,
+        "agent": f"{header.chat} “{line(header.prompt or '', 80)}”" if header.parent else None,
         "cause": CAUSES.get(incident.cause, incident.cause),
         "state": state,
-        "live": live,
+        "bars": (live and not echo) or state == "exhausted",
         "kind": incident.kind,
         "started": incident.started,
         "attempts": _attempts(incident),
@@ -140,7 +143,7 @@ def _details(journal: Journal, incident: Incident) -> list[list[str]]:
     transcript, end = journal.transcript, incident.kept_characters
     calls = [call for call in list(transcript.calls.values()) if call.counts]
     kept = [c.name for c in calls if c.result is not None and c.state != "interrupted"]
-    repaired = [c.name for c in calls if c.state == "interrupted"][: incident.repaired_calls]
+    repaired = _cut_short(transcript, calls)[: incident.repaired_calls]
     words = line(transcript.text[max(0, end - LAST_WORDS) : end])
     details = {
         "Asked": line(journal.header.prompt or ""),
@@ -151,3 +154,14 @@ def _details(journal: Journal, incident: Incident) -> list[list[str]]:
         and f"{line(', '.join(repaired))}: reported to the model as interrupted, not run again",
     }
     return [[heading, text] for heading, text in details.items() if isinstance(text, str) and text]
+
+
+def _cut_short(transcript: Transcript, calls: list[CallState]) -> list[str]:
+    """Repaired, or due to be when the turn goes on. Agent tools and questions go on instead."""
+    goes_on = {*transcript.questions, *(row["call"] for row in list(transcript.rows.values()))}
+    return [
+        call.name
+        for call in calls
+        if call.state == "interrupted"
+        or (call.started is not None and call.result is None and call.id not in goes_on)
+    ]

@@ -53,7 +53,7 @@ class Nodes:
         if journal:
             self._scope.journal(id)
             doc.put(f"figures:{id}", _figures(journal))
-            doc.put(f"text:{id}", latest_text(journal))
+            doc.put(f"text:{id}", latest_text(journal) or _latest_call(journal))
         doc.put(f"node:{id}", node)
 
 
@@ -103,7 +103,17 @@ def _stopping(journal: Journal) -> bool:
 def _status(journal: Journal) -> str:
     if _stopping(journal):
         return "stopping"
-    return "completed" if journal.status == "finished" else journal.status
+    status, incident = journal.status, journal.transcript.incident
+    if status == "recovering" and incident and incident["status"] == "attempting":
+        return "running"
+    return "completed" if status == "finished" else status
+
+
+def _latest_call(journal: Journal) -> str:
+    """What stands in for the words of a run that has only called tools."""
+    calls = list(journal.transcript.calls.values())
+    journal.readable()
+    return f"→ {line(calls[-1].name, 80)}" if calls else ""
 
 
 def _figures(journal: Journal) -> str:
