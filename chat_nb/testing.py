@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from chat_nb import _notebook
 from chat_nb._checker.bench import Bench
 from chat_nb._checker.checks import TEXT, TOOL_CALLS, Checks
-from chat_nb._checker.report import Finding, MiddlewareFaults, Report
+from chat_nb._checker.report import Report
 from chat_nb._engine.errors import UsageError
 from chat_nb._engine.model import ToolCall
 
-__all__ = ["Finding", "MiddlewareFaults", "Report", "check_middleware"]
+__all__ = ["check_middleware"]
 
 _MAX_TEXT = 5000
 
@@ -21,7 +21,7 @@ def check_middleware(
     *,
     text: str = TEXT,
     tool_calls: Sequence[ToolCall] = TOOL_CALLS,
-    timeout: float = 1,
+    timeout: float = 2,
     raises: bool | None = None,
 ) -> Report:
     """Put a middleware through finishing, failing, every stop and every cut of `text`.
@@ -29,8 +29,8 @@ def check_middleware(
     `factory` makes a new middleware, or a list of them: a class will do. A scripted model says
     `text` and makes `tool_calls`, which stand-ins answer. A hook hangs after `timeout` seconds.
 
-    In a notebook it draws the report. In a test or a script, findings raise `MiddlewareFaults`,
-    an `AssertionError`. `raises` overrides that choice.
+    In a notebook it draws the report. In a test or a script, findings raise `AssertionError`.
+    `raises` overrides that choice.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     _check_arguments(factory, text, tool_calls, timeout)
@@ -41,7 +41,7 @@ def check_middleware(
     if draws:
         report._ipython_display_()
     if report.findings and (not draws if raises is None else raises):
-        raise MiddlewareFaults(report)
+        raise AssertionError(report)
     return report
 
 

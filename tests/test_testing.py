@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from chat_nb import ChatError, Middleware, ToolCall
 from chat_nb.middleware import Budget, Redact, Telemetry, ToolCache
-from chat_nb.testing import MiddlewareFaults, check_middleware
+from chat_nb.testing import check_middleware
 
 EMAIL = r"[\w.]+@\w+\.\w+"
 TEXT = "Mail ada@x.org now"
@@ -294,9 +294,9 @@ def test_a_word_that_the_middleware_looks_for_is_tried_unasked():
 async def test_findings_fail_a_test_even_where_a_loop_is_running():
     with pytest.raises(AssertionError, match=r"Naive: 1 finding.*\n\[0\] depends on") as caught:
         check_middleware(Naive, text=TEXT, timeout=30)
-    assert isinstance(caught.value, MiddlewareFaults)
-    assert not caught.value.report
-    html = caught.value.report._repr_html_()
+    (report,) = caught.value.args
+    assert not report
+    html = report._repr_html_()
     assert "&lt;x&gt;" in html
     assert "<x>" not in html
 

@@ -12,8 +12,8 @@ from typing import Any
 from chat_nb._chat import Chat
 from chat_nb._checker.report import Finding, Kind
 from chat_nb._checker.trial import TERMINAL_HOOKS, Outcome, Stop, Trial, TrialModel
-from chat_nb._engine import middleware as hooks
 from chat_nb._engine.errors import ChatError
+from chat_nb._engine.middleware import name_of
 from chat_nb._engine.run import CURRENT
 from chat_nb._engine.trace import DEFERRED, Effect
 
@@ -43,9 +43,7 @@ class Bench:
     def fresh(self) -> list[object]:
         made = self._factory()
         stack = list(made) if isinstance(made, list | tuple) else [made]
-        for each in stack:
-            hooks.check(each)
-        self.subject = ", ".join(map(hooks.name_of, stack))
+        self.subject = ", ".join(map(name_of, stack))
         return stack
 
     def note(self, kind: Kind, about: str, message: str, outcome: Outcome, size: int = 0) -> None:
@@ -63,7 +61,7 @@ class Bench:
 
         def work() -> None:
             loop = asyncio.new_event_loop()
-            loop.set_task_factory(self._make_task)  # type: ignore[arg-type]
+            loop.set_task_factory(self._make_task)
             try:
                 with suppress(_Abandoned):
                     loop.run_until_complete(checks())

@@ -1,17 +1,17 @@
 """The trials that a middleware is put through, and the comparisons between them."""
 
 import asyncio
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 
 from ag_ui.core import ReasoningMessageContentEvent
 
 from chat_nb._checker.bench import Bench, Hang
 from chat_nb._checker.inspection import AttributeWatch, outer_state, words_in
-from chat_nb._checker.trial import Outcome, Trial
+from chat_nb._checker.trial import Outcome, Trial, Turn
 from chat_nb._engine.model import ToolCall, Usage
 
 TEXT = (
@@ -33,11 +33,11 @@ def _saying(pieces: Sequence[str]) -> Trial:
 def _with_tools(text: str, calls: Sequence[ToolCall]) -> Trial:
     thought = ReasoningMessageContentEvent(message_id="thought", delta="Let me see.")
     half = len(text) // 2
-    answer = [text[:half], text[half:], Usage(30, 10)]
-    turns = (
-        [[thought, "Looking. ", *calls, Usage(20, 5)], answer] if calls else [[thought, *answer]]
-    )
-    return Trial("reasons, calls a tool and answers" if calls else "reasons and answers", turns)
+    answer: Turn = [text[:half], text[half:], Usage(30, 10)]
+    if not calls:
+        return Trial("reasons and answers", [[thought, *answer]])
+    calling: Turn = [thought, "Looking. ", *calls, Usage(20, 5)]
+    return Trial("reasons, calls a tool and answers", [calling, answer])
 
 
 def _other_arguments(call: ToolCall) -> ToolCall:
@@ -54,7 +54,8 @@ def _other_arguments(call: ToolCall) -> ToolCall:
 
 def _contrast(expected: str, got: str) -> tuple[str, str]:
     """Both, quoted, around the place where they part."""
-    start = max(0, len(os.path.commonprefix([expected, got])) - _EXCERPT)
+    parting = (at for at, pair in enumerate(zip_longest(expected, got)) if pair[0] != pair[1])
+    start = max(0, next(parting, 0) - _EXCERPT)
     end = start + 2 * _EXCERPT
     one, other = ("…" * (start > 0) + t[start:end] + "…" * (len(t) > end) for t in (expected, got))
     return repr(one), repr(other)

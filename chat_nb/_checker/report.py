@@ -107,11 +107,3 @@ def _row(index: int, finding: Finding) -> str:
         f"<td>{escape(finding.message)} <i>{escape(_ADVICE[finding.kind])}</i></td>"
         f"<td>{escape(finding.scenario)}</td></tr>"
     )
-
-
-class MiddlewareFaults(AssertionError):
-    """`check_middleware` had findings. They are in `report`."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report

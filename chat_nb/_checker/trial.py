@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from chat_nb._engine.context import Context
@@ -29,15 +30,20 @@ class Trial:
     """Stop instead in the first wait from there on: in a hook, for the model or for a tool."""
 
     def tools(self) -> list[Tool]:
-        async def stand_in(**args: Any) -> dict[str, Any]:
-            await asyncio.sleep(0)
-            if self.tools_fail:
-                raise LookupError("Nothing was found.")
-            return {"found": args}
-
         steps = [step for turn in self.turns for step in turn]
         names = dict.fromkeys(step.name for step in steps if isinstance(step, ToolCall))
-        return [Tool(stand_in, name=name, description="A stand-in.") for name in names]
+        return [_stand_in(name, self.tools_fail) for name in names]
+
+
+@lru_cache
+def _stand_in(name: str, fails: bool) -> Tool:
+    async def answer(**args: Any) -> dict[str, Any]:
+        await asyncio.sleep(0)
+        if fails:
+            raise LookupError("Nothing was found.")
+        return {"found": args}
+
+    return Tool(answer, name=name, description="A stand-in.")
 
 
 class TrialModel:
@@ -62,6 +68,8 @@ class TrialModel:
 class Stop:
     """Stands first in the list, so that it sees each hook call just before the middleware does."""
 
+    name = "(checker)"
+
     def __init__(self, trial: Trial) -> None:
         self._trial = trial
         self.points: list[str] = []
@@ -71,10 +79,19 @@ class Stop:
     def _pass(self, hook: str, ctx: Context, value: Any) -> None:
         if len(self.points) == self._trial.stop_at:
             if self._trial.stop_in_wait:
-                asyncio.get_running_loop().call_soon(ctx.abort, "user")
+                asyncio.get_running_loop().call_soon(_stop_in_wait, ctx)
             else:
                 ctx.abort("user")
         self.points.append(f"{hook}({value.type.value})" if hook == "on_chunk" else hook)
+
+
+def _stop_in_wait(ctx: Context) -> None:
+    """Teardown takes a few loop turns to cancel, and a test double's wait may be over by then."""
+    run = ctx._run
+    if run.worker and not run.stopping:
+        ctx.abort("user")
+        run.unwinding = True  # so that it is cancelled only once
+        run.worker.cancel()
 
 
 @dataclass

@@ -86,10 +86,13 @@ class Dispatcher:
         inputs, records, view = journal.raw.inputs, trace.data, kind.view
         breakpoints, pack, step = run.breakpoints, RECORD.pack, trace.steps
         trace.steps += 1
-        if kind is not CHUNK:
-            self._note_step(kind, step, label)
         frozen, snapshot = kind.freeze(value)
         items: list[Item] = [(value, frozen, snapshot, None)]
+        viewed = live = None
+        if kind is CHUNK:  # its view is its own dicts, and so need not be taken after every call
+            viewed, live = items[0], view(value)
+        else:
+            self._note_step(kind, step, label)
         became: dict[int, list[Item]] = {}  # by id, the items that a hook did not just pass on
         printed: list[str] = []
         token = SINK.set(printed)
@@ -118,7 +121,7 @@ class Dispatcher:
                         and error is None
                         and duration < BLOCKING_SECONDS
                         and not (printed or run.stopping)
-                        and view(value) == frozen
+                        and (live if item is viewed else view(value)) == frozen
                     ):
                         records += pack(start, duration, step, hook.site, 0)
                         continue

@@ -133,7 +133,7 @@ class ModelCall:
             try:
                 output = await anext(stream)
                 if source.in_text and type(output) is str and output:
-                    events = [text_event(source.message_id, output)]
+                    events: list[BaseEvent] = [text_event(source.message_id, output)]
                     take.outputs.append(output)
                 else:
                     events = self._unpack(output)

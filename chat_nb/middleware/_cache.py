@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from chat_nb._engine.context import Context
+from chat_nb._engine.errors import UsageError
 from chat_nb._engine.middleware import Middleware
 from chat_nb._engine.model import Decision, ToolCall
 from chat_nb._engine.tools import ToolOutcome, as_tools
@@ -51,7 +52,7 @@ class ToolCache(Middleware):
     def on_after_tool_call(self, ctx: Context, outcome: ToolOutcome) -> None:
         ran = outcome.duration > 0  # a skipped call takes no time, and is not the tool's answer
         if outcome.ok and ran and (self._names is None or outcome.call.name in self._names):
-            with suppress(TypeError, copy.Error):  # a result that cannot be copied is not kept
+            with suppress(Exception):  # a result that cannot be copied is not kept
                 entry = self._clock() + self._ttl, copy.deepcopy(outcome.result)
                 self._results[_key(outcome.call)] = entry
             if len(self._results) > self._max_size:
@@ -64,6 +65,8 @@ class ToolCache(Middleware):
 
 def _names_of(tools: Any) -> set[str]:
     listed = [tools] if isinstance(tools, str) or callable(tools) else tools
+    if not isinstance(listed, Iterable):
+        raise UsageError(f"ToolCache takes a list of tools, not {tools!r}. Did you mean ttl=?")
     return {each if isinstance(each, str) else as_tools([each])[0].name for each in listed}
 
 

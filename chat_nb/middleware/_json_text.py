@@ -17,7 +17,7 @@ def _is_json(text: str) -> bool:
 def map_text(change: Callable[[str], str], text: str) -> str:
     """Apply `change` to `text` or, if that is a JSON object or array, to each thing that it spells.
 
-    Those are its keys, strings and numbers, with escapes decoded. A changed number becomes a string.
+    Those are its keys, strings and numbers, with escapes decoded. A changed number becomes text.
     """
 
     def changed(token: re.Match[str]) -> str:

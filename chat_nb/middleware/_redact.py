@@ -14,7 +14,7 @@ from chat_nb._engine.tools import ToolOutcome
 from chat_nb.middleware._json_text import map_text
 from chat_nb.middleware._substitution import Replacement, Sieve, Substitution
 
-_PAYLOADS = ("content", "delta", "message", "patch", "result", "snapshot", "value")
+_PAYLOADS = ("content", "delta", "message", "metadata", "patch", "result", "snapshot", "value")
 """The fields in which the other AG-UI events carry data."""
 
 
@@ -98,7 +98,7 @@ class Redact(Middleware):
         return map_text(self._substitution, text)
 
     def _clean_value(self, value: Any) -> Any:
-        """`value` itself if there is nothing to replace in it, and otherwise its clean JSON form."""
+        """`value` itself if there is nothing to replace in it, or else its clean JSON form."""
         text = content_of([value])
         clean = self._clean(text)
         return value if clean == text else json.loads(clean, object_pairs_hook=_keeping_all)[0]

@@ -64,8 +64,12 @@ class Substitution:
 
     def undecided_from(self, text: str, start: int) -> int:
         """Whether a match begins before this place, and where it ends, no further text changes."""
-        start = max(start, len(text) - self.max_length)
-        partial = self._probe.search(text, start, partial=True)
+        # A search may be quadratic in what is held. So the place where it stopped last time is
+        # tried alone first, and what is too long for a match is given up on in large steps.
+        if len(text) - start > 2 * self.max_length:
+            start = len(text) - self.max_length
+        probe = self._probe
+        partial = probe.match(text, start, partial=True) or probe.search(text, start, partial=True)
         return int(partial.start()) if partial else len(text)
 
 
@@ -84,6 +88,9 @@ class Sieve:
         """The text that may go out now."""
         substitution, text, out = self._substitution, self._text + piece, []
         end = len(text) + 1 if last else substitution.undecided_from(text, self._scanned)
+        if end == self._scanned:
+            self._text = text
+            return ""
         released = self._released
         for match in substitution.pattern.finditer(text, self._scanned):
             if match.start() >= end:

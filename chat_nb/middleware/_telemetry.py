@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from chat_nb._engine.context import Context
-from chat_nb._engine.errors import message_of
+from chat_nb._engine.errors import UsageError, message_of
 from chat_nb._engine.middleware import EndInfo, Middleware
 from chat_nb._engine.model import Request, ToolCall, Usage
 from chat_nb._engine.tools import ToolOutcome
@@ -39,6 +39,11 @@ class Telemetry(Middleware):
         self, tracer_provider: TracerProvider | None = None, *, content: bool = False
     ) -> None:
         require("telemetry", "opentelemetry")
+        if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
+            raise UsageError(
+                f"Telemetry takes a TracerProvider, not a {type(tracer_provider).__name__}. "
+                "Leave it out to use the global one."
+            )
         self._provider = tracer_provider
         self._content = content
 

@@ -69,7 +69,9 @@ def cpu_seconds(drive, chunks=CHUNKS, **options):
 def tanstack():
     """One Node process for all rounds, so that it stays warm."""
     command = ["node", Path(__file__).with_suffix(".mjs")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as node:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as node:
 
         def answer():
             print(CHUNKS, MIDDLEWARE, file=node.stdin, flush=True)

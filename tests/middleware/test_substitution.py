@@ -76,8 +76,8 @@ def test_only_what_could_still_match_is_held():
     assert sieved("(?s)A.*?Z", ["A", "bZ c"]) == ["", "<AbZ> c", ""]
 
 
-def test_no_more_than_max_length_is_held():
-    assert sieved("A.*Z", ["A123", "456", "789"], max_length=5) == ["", "A123456", "789", ""]
+def test_no_more_than_twice_max_length_is_held():
+    assert sieved("A.*Z", ["A123", "456", "789"], max_length=3) == ["", "A123456", "789", ""]
 
 
 def test_a_match_of_max_length_is_found():

@@ -1,0 +1,56 @@
+"""The short cuts that a text chunk takes change nothing that can be seen."""
+
+import asyncio
+import pickle
+
+import pytest
+from ag_ui.core import TextMessageContentEvent
+
+from chat_nb import Chat, Middleware
+from chat_nb._engine.journal import text_event
+from chat_nb.models import Scripted
+from tests.support import deltas
+
+
+class OnText(Middleware):
+    def __init__(self, action=lambda chunk: None):
+        self._action = action
+
+    def on_chunk(self, ctx, chunk):
+        return self._action(chunk) if chunk.type == "TEXT_MESSAGE_CONTENT" else None
+
+
+def test_a_text_event_is_what_the_constructor_makes():
+    quick, usual = text_event("m", "Hi"), TextMessageContentEvent(message_id="m", delta="Hi")
+    assert quick.__getstate__() == usual.__getstate__()
+    assert pickle.loads(pickle.dumps(quick)) == usual
+    quick.delta, quick.timestamp, quick.note = "Ho", 1, "extra"
+    assert text_event("m", "Hi").__getstate__() == usual.__getstate__()
+
+
+@pytest.mark.parametrize("field", ["delta", "timestamp", "an_extra_field"])
+def test_a_change_in_place_is_charged_to_the_hook_that_made_it(field):
+    change = OnText(lambda chunk: setattr(chunk, field, "new" if field == "delta" else 7))
+    run = Chat(Scripted(["a", "b"]), middleware=[OnText(), change, OnText()]).ask("Go")
+    assert [call.effect for call in run.hooks[3:9]] == ["passed", "changed", "passed"] * 2
+
+
+def test_pieces_keep_their_order_when_only_some_are_changed():
+    split = OnText(lambda chunk: [chunk.model_copy(update={"delta": c}) for c in chunk.delta])
+    edit = OnText(lambda chunk: {"b": [], "d": [chunk, chunk]}.get(chunk.delta))
+    run = Chat(Scripted(["abcde"]), middleware=[split, OnText(), edit, OnText()]).ask("Go")
+    assert deltas(run.events) == list("acdde")
+
+
+async def test_stream_lets_other_tasks_run_and_takes_one_loop_turn_a_chunk(monkeypatch):
+    async def count_turns():
+        while True:
+            turns.append(None)
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr("chat_nb._engine.model_call.TIME_SLICE", 3600)
+    turns, counter = [], asyncio.create_task(count_turns())
+    async with Chat(Scripted(list("abcdef"))).stream("Go") as stream:
+        seen = [len(turns) async for chunk in stream if chunk.type == "TEXT_MESSAGE_CONTENT"]
+    counter.cancel()
+    assert seen == list(range(seen[0], seen[0] + 6))
