@@ -32,6 +32,6 @@ def _gist(value: object) -> str:
         return repr(value)
     for kind, unit in _UNITS.items():
         if isinstance(value, kind):
-            size = kind.__len__(value)  # type: ignore[attr-defined]
+            size = kind.__len__(value)
             return f"{size:,} {unit}{'' if size == 1 else 's'}"
     return type(value).__name__

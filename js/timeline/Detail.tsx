@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useEffect, useState } from "preact/hooks";
 import type { Doc } from "../core/doc";
 import { Fold } from "../transcript/Fold";
 import { useFocusHandover } from "../ui/Action";
@@ -56,6 +57,7 @@ interface Props {
   pick(what: Picked): void;
 }
 
+const POLL_MS = 1000;
 const NOT_KEPT =
   "What went in and out may hold what a middleware removed, so it stayed in the kernel that ran " +
   "it. An export with raw=True keeps it.";
@@ -258,7 +260,13 @@ export function facts({ kind, start, end, first, label, about, state }: Span): s
 
 function PausedCall({ run, doc, pick }: Props) {
   const paused = doc.get<{ site: number } | null>("paused");
-  const version = doc.get<number>("notes");
+  // Nothing announces that another cell has changed the value.
+  const [polls, setPolls] = useState(0);
+  useEffect(() => {
+    const timer = paused && setInterval(() => setPolls((n) => n + 1), POLL_MS);
+    return () => clearInterval(timer ?? undefined);
+  }, [paused]);
+  const version = `${doc.get("notes")} ${polls}`;
   const { value } = useFetched<Contents>("paused_call", paused ? { run } : null, version);
   if (!paused) return null;
   const head = (

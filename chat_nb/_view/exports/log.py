@@ -56,7 +56,7 @@ def _events(journal: Journal, raw: bool, below: Iterable[Plain] = ()) -> Iterato
     for index, entry in enumerate(entries):
         ours: Plain = {"at": round(journal.times[index], 7), **({} if index else opening)}
         if isinstance(entry, Note):
-            late = {"late": True} if closing else {}
+            late: Plain = {"late": True} if closing else {}
             yield _custom("note", {"kind": entry.kind, "data": _data(entry), **ours, **late})
             continue
         event = _event(entry, text_id)

@@ -3,7 +3,7 @@
 from base64 import b64decode
 from typing import Any
 
-from ag_ui.core import BaseEvent
+from ag_ui.core import BaseEvent, ToolCallStartEvent
 
 from chat_nb._engine import gate
 from chat_nb._engine.journal import Header, Journal
@@ -77,6 +77,7 @@ class _RunLog:
         if event["type"] != "RUN_STARTED":
             raise ValueError("an export begins with RUN_STARTED, so its first lines are missing")
         opening = event["metadata"][KEY]
+        check("version", opening)
         if opening["format"] != FORMAT:
             raise ValueError(
                 f"this export has format {opening['format']!r}, and this chat_nb reads format "
@@ -100,6 +101,8 @@ class _RunLog:
                 self._raw = load_raw(event["value"])
                 for request in self._raw.requests.values():
                     check("request", request)
+            case str():
+                raise ValueError(f"an export has no CUSTOM event named {str(event['name'])[:40]!r}")
             case _ if event["type"] == "RUN_STARTED":
                 raise ValueError("the run has begun already, and an export holds one run")
             case _:
@@ -120,6 +123,8 @@ class _RunLog:
             return
         entry = load_entry({**event, "metadata": metadata or None})
         assert isinstance(entry, BaseEvent)
+        if isinstance(entry, ToolCallStartEvent) and entry.tool_call_id in journal.transcript.calls:
+            raise ValueError("this tool call has begun already")
         journal.restore(entry, ours["at"])
 
     def _take_note(self, value: Any) -> None:

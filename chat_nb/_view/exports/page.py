@@ -94,7 +94,7 @@ def _details(ask: Any, journal: Journal, folds: list[list[int]]) -> Iterator[Any
     for id in journal.transcript.calls:
         yield ask("tool_call", run=run, call=id)
     with folded(journal) as fold:
-        tallies, marks, calls = list(fold.totals.values()), fold.marks, fold.calls
+        tallies, marks, calls = list(fold.totals.values()), fold.marks.all, fold.calls
         models = [span.ref for span in fold.spans.all if span.kind == "model"]
     for call in models:
         yield ask("model_request", run=run, call=call)
@@ -113,5 +113,5 @@ def _details(ask: Any, journal: Journal, folds: list[list[int]]) -> Iterator[Any
 def _finest_marks(journal: Journal) -> list[list[float]]:
     with folded(journal) as fold:
         exact = fold.calls <= MAX_EXACT_MARKS
-        marks = gather(journal.trace, 0, fold.calls) if exact else fold.marks
+        marks = gather(journal.trace, 0, fold.calls) if exact else fold.marks.all
         return [mark.wire() for mark in marks]

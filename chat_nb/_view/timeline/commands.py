@@ -7,7 +7,7 @@ from pydantic import Field
 from chat_nb._engine.errors import ChatError
 from chat_nb._engine.transcript import Plain
 from chat_nb._view.scope import Scope, command
-from chat_nb._view.timeline import details, marks, order, versus
+from chat_nb._view.timeline import details, order, versus
 from chat_nb._view.timeline.breaks import add_breakpoint, remove_breakpoint
 from chat_nb._view.timeline.fold import folded
 
@@ -24,7 +24,7 @@ def hook_marks(scope: Scope, *, run: str, start: Time, end: Time) -> Plain:
         raise ChatError("A window must end after it starts.")
     journal = scope.journal(run)
     with folded(journal) as fold:
-        found = marks.window(journal.trace, fold.marks, start, end, _WINDOW_SLICES)
+        found = fold.marks.window(journal.trace, start, end, _WINDOW_SLICES)
     return {"start": start, "end": end, "marks": [mark.wire() for mark in found]}
 
 

@@ -13,7 +13,7 @@ from chat_nb._engine.journal import Journal
 from chat_nb._engine.notes import Note
 from chat_nb._engine.trace import BLOCKED, PRINTED, Effect
 from chat_nb._engine.transcript import Plain
-from chat_nb._view.timeline.marks import Mark, gather
+from chat_nb._view.timeline.marks import Mark, Marks, gather
 from chat_nb._view.timeline.spans import Span, Spans
 from chat_nb._view.turns import is_open
 
@@ -21,6 +21,7 @@ EXACT_CALLS = 600
 """This many calls at the start of a run get a mark each."""
 _FINE_SLICES = 3000
 """Later marks are this many to the time elapsed, so their number grows with its logarithm."""
+_FINEST_SECONDS = 0.001
 
 
 @dataclass
@@ -91,7 +92,7 @@ class Fold:
         self.lock = threading.RLock()
         self.entries = self.calls = 0
         self.note_indexes: list[int] = []
-        self.marks: list[Mark] = []
+        self.marks = Marks()
         self.spans = Spans()
         self.totals: dict[int, Tally] = {}
         self.summaries: dict[int, str] = {}
@@ -124,7 +125,8 @@ class Fold:
     def _reach(self, start: float) -> float:
         """No mark spans two rows of the Order view."""
         times = self.story_times
-        following, reach = bisect_right(times, start), start * (1 + 1 / _FINE_SLICES)
+        following = bisect_right(times, start)
+        reach = start + max(start / _FINE_SLICES, _FINEST_SECONDS)
         return min(reach, times[following]) if following < len(times) else reach
 
     def _take_entries(self, journal: Journal, stop: int) -> None:
@@ -169,7 +171,7 @@ class Fold:
         self.story_times.append(max([at, *self.story_times[-1:]]))
 
     def _take_mark(self, journal: Journal, mark: Mark) -> None:
-        self.marks.append(mark)
+        self.marks.add(mark)
         self.totals.setdefault(mark.site, Tally()).add(mark)
         self.end = max(self.end, mark.end)
         if mark.step in self.passes:

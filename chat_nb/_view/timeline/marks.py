@@ -1,7 +1,10 @@
 """Marks: hook calls that are alike and close in time, counted as one."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import inf
 
 from chat_nb._engine.trace import BLOCKED, PRINTED, RECORD, Effect, Trace
 
@@ -85,22 +88,54 @@ def merge(marks: Iterable[Mark], grain: Callable[[float], float]) -> list[Mark]:
     return merged
 
 
-def window(trace: Trace, marks: list[Mark], start: float, end: float, slices: int) -> list[Mark]:
-    """The calls between two times. The trace is read again only where `marks` are too coarse."""
-    grain = (end - start) / slices
-    near = [mark for mark in marks if mark.end >= start and mark.start <= end]
-    several = [mark for mark in near if mark.count > 1]
-    if any(mark.end - mark.start > grain for mark in several):
-        first, stop = min(m.first for m in several), max(m.last for m in several) + 1
-        finer = gather(trace, first, stop, lambda at: _reach(at, start, end, grain))
-        near = [mark for mark in near if not first <= mark.first < stop]
-        near += [mark for mark in finer if mark.end >= start and mark.start <= end]
-        near.sort(key=lambda mark: mark.first)
-    return merge(near, lambda _: grain)
+class Marks:
+    """All of a run's marks, in groups that each cover an unbroken range of calls."""
+
+    def __init__(self) -> None:
+        self.all: list[Mark] = []
+        self._groups: list[int] = []
+        """Where in `all` each begins."""
+        self._calls = 0
+
+    def add(self, mark: Mark) -> None:
+        if mark.first >= self._calls:
+            self._groups.append(len(self.all))
+        self._calls = max(self._calls, mark.last + 1)
+        self.all.append(mark)
+
+    def between(self, trace: Trace, first: int, stop: int) -> Iterator[Mark]:
+        """For exactly these calls. The trace is read again only at the two ends."""
+        low = bisect_left(self._groups, first, key=self._call_at)
+        high = bisect_right(self._groups, stop, key=self._call_at) - 1
+        if low < high:
+            begin, end = self._groups[low], self._groups[high]
+            yield from gather(trace, first, self._call_at(begin), lambda _: inf)
+            yield from self.all[begin:end]
+            first = self._call_at(end)
+        yield from gather(trace, first, stop, lambda _: inf)
+
+    def window(self, trace: Trace, start: float, end: float, slices: int) -> list[Mark]:
+        """The calls between two times. The trace is read again only where marks are too coarse."""
+        grain = (end - start) / slices
+
+        def inside(marks: Iterable[Mark]) -> list[Mark]:
+            return [mark for mark in marks if mark.end >= start and mark.start <= end]
+
+        found: list[Mark] = []
+        for begin, after in pairwise([*self._groups, len(self.all)]):
+            near = inside(self.all[begin:after])
+            if any(mark.count > 1 and mark.end - mark.start > 2 * grain for mark in near):
+                calls = self._call_at(begin), self._call_at(after)
+                near = inside(gather(trace, *calls, lambda at: _reach(at, start, end, grain)))
+            found += near
+        return merge(found, lambda _: grain)
+
+    def _call_at(self, place: int) -> int:
+        return self.all[place].first if place < len(self.all) else self._calls
 
 
 def _reach(at: float, start: float, end: float, grain: float) -> float:
     """Calls outside the window are thrown away, so they may share as few marks as they like."""
     if at > end:
-        return float("inf")
+        return inf
     return max(at + grain / 2, start - grain)

@@ -150,7 +150,7 @@ def _chunk_trips(trace: Trace, fold: Fold, first: int, stop: int) -> Iterator[Pa
             label = f"chunks {number:,} to {number + until - step - 1:,}"
         trip = Pass("on_chunk", step, label=label)
         end = max(first + 1, _first_call(trace, until, first, stop))
-        for mark in gather(trace, first, end, lambda _: float("inf")):
+        for mark in fold.marks.between(trace, first, end):
             trip.add(mark)
         yield trip
         first = end

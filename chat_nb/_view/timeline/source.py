@@ -48,10 +48,10 @@ class TimelineSource:
         trace = self._journal.trace
         doc.put("lanes", [{"name": lane.name, "foreign": lane.foreign} for lane in trace.lanes])
         doc.put("sites", [site._asdict() for site in trace.sites])
-        marks, spans = fold.marks[self._marks :], fold.spans.ended[self._spans :]
+        marks, spans = fold.marks.all[self._marks :], fold.spans.ended[self._spans :]
         exact = max(0, EXACT_CALLS - self._marks)
         marks[exact:] = merge(marks[exact:], lambda start: start / SLICES)
-        self._marks, self._spans = len(fold.marks), len(fold.spans.ended)
+        self._marks, self._spans = len(fold.marks.all), len(fold.spans.ended)
         doc.append("marks", [mark.wire() for mark in marks])
         doc.append("spans", [span.wire() for span in spans])
         doc.put("open", [span.wire() for span in fold.spans.open.values()])

@@ -73,11 +73,11 @@ def _span_lanes(fold: Fold) -> list[tuple[str, str, str]]:
 def _hook_lanes(journal: Journal, fold: Fold) -> list[tuple[str, str, str]]:
     trace = journal.trace
     tracks = [_Track(fold.end) for _ in trace.lanes]
-    for mark in fold.marks:
-        lane, hook, _ = trace.sites[mark.site]
+    for mark in fold.marks.all:
+        index, hook, _ = trace.sites[mark.site]
         glyph = {Effect.PASSED: "|" if hook == "on_chunk" else "o", Effect.CHANGED: "*"}
         blocked = mark.code & BLOCKED and mark.effect in glyph
-        tracks[lane].draw(mark.start, mark.end, "!" if blocked else glyph.get(mark.effect, "x"))
+        tracks[index].draw(mark.start, mark.end, "!" if blocked else glyph.get(mark.effect, "x"))
     lanes = []
     for lane, track in list(zip(trace.lanes, tracks, strict=False))[:_MAX_LANES]:
         tallies = [fold.totals[site] for site in list(lane.sites.values()) if site in fold.totals]

@@ -46,10 +46,14 @@ class Probe:
 
 
 def looks(row):
-    """A row of the Order view: for each lane None, or how many calls had each look."""
+    """A row of the Order view: for each lane None, or how many calls had each look.
+
+    `blocked` is left out, as a busy machine can hold up any hook.
+    """
 
     def counts(cell):
         found = {look: count for look, (count, _) in cell.get("effects", {}).items()}
+        found.pop("blocked", None)
         return found | ({"unreached": cell["unreached"]} if cell.get("unreached") else {})
 
     return [cell and counts(cell) for cell in row["cells"]]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from chat_nb import Chat, ChatError, Middleware, Recovery, ToolCall, tool
 from chat_nb._engine.trace import RECORD
+from chat_nb._view.timeline.order import PAGE
 from chat_nb.models import Faulty, Scripted
 from chat_nb.testing import check_middleware
 from tests.support import Recorder, until
@@ -119,6 +120,9 @@ def test_the_three_views_agree_with_the_table_of_calls(pieces, times):
     calls = Counter((call.middleware, call.hook, call.effect) for call in run.hooks)
     for counted in (in_time, in_order, in_totals):
         assert {k: n for k, n in counted.items() if k[2] not in ("unreached", "blocked")} == calls
+    for row in probe.rows("on_chunk"):
+        unfolded = [looks(inner)[0].get("passed", 0) for inner in probe.unfolded(row)]
+        assert len(unfolded) == PAGE or sum(unfolded) == row["chunks"][0]
     out = sum(int(row["result"].split()[2]) for row in probe.rows("on_chunk"))
     assert out == len(run.events) - 2
 
@@ -137,6 +141,7 @@ def test_a_long_run_is_sent_coarse_and_a_zoom_gives_every_call(virtual):
     rows = probe.unfolded(probe.rows("on_chunk")[0])
     labels = ["chunks 1 to 5,001", "chunk 5,002", "chunks 5,003 to 10,002"]
     assert [row["label"] for row in rows] == labels
+    assert [looks(row)[0] for row in rows] == [{"passed": 5001}, {"passed": 1}, {"passed": 5000}]
     assert len(json.dumps(rows)) < 2000
 
 
@@ -187,7 +192,8 @@ def test_a_hook_that_blocks_is_flagged_and_one_that_awaits_is_not():
             await asyncio.sleep(0.06)
 
     probe = Probe(Chat(Scripted("a"), middleware=[Blocks(), Awaits()]).ask("go"))
-    assert looks(*probe.rows("on_start")) == [{"passed": 1, "blocked": 1}, {"passed": 1}]
+    (row,) = probe.rows("on_start")
+    assert ["blocked" in cell["effects"] for cell in row["cells"]] == [True, False]
     assert probe.findings() == [
         "Blocks.on_start blocked the event loop. Await instead, or use asyncio.to_thread."
     ]
