@@ -1,0 +1,49 @@
+"""One notebook and one kernel for a whole module."""
+
+import textwrap
+
+import pytest
+
+from tests.browser.widgets import PROPS
+
+
+class Bench:
+    """Each test puts its own code in the same cells, as a person who tries things out does."""
+
+    def __init__(self, notebook):
+        self.nb = notebook
+
+    def start(self, source, cell=1):
+        """Returns the widget that the cell will show."""
+        code = "panel.model.cells.get(arg[0]).sharedModel.setSource(arg[1])"
+        self.nb.js(code, [cell, textwrap.dedent(source).strip()])
+        self.nb.js("panel.model.cells.get(arg).outputs.clear()", cell)
+        self.nb.start(cell)
+        return self.nb.widget(cell).last
+
+    def run(self, source, cell=1):
+        widget = self.start(source, cell)
+        self.nb.wait()
+        outputs = self.nb.js("return panel.model.cells.get(arg).outputs.toJSON()", cell)
+        assert not [out["evalue"] for out in outputs if out["output_type"] == "error"]
+        return widget
+
+
+@pytest.fixture(scope="module")
+def shared_notebook(lab):
+    nb = lab.open(f"{PROPS}\nimport chat_nb, re\nfrom chat_nb.middleware import Redact", "", "")
+    nb.run(0)
+    yield nb
+    nb.close()
+
+
+@pytest.fixture
+def bench(shared_notebook):
+    nb = shared_notebook
+    yield Bench(nb)
+    nb.js(
+        """if (kernel.status === "busy") await kernel.interrupt();
+        for (const cell of [1, 2]) panel.model.cells.get(cell).outputs.clear();"""
+    )
+    errors, nb.errors[:] = list(nb.errors), []
+    assert not [error.stack for error in errors]
