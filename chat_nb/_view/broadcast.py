@@ -9,6 +9,9 @@ RESEND_AFTER = (0.3, 1.0, 3.0, 9.0, 27.0)
 """Seconds after a topic opens at which it is sent whole again, until a browser asks for it."""
 ECHO_AFTER = (1.0, 4.0, 16.0)
 """Seconds after a topic's last patch at which its number is repeated, so that a loss shows."""
+TOO_FAST_TO_READ = 2500
+"""Characters a second. Such text goes in fewer batches, since each costs the browser a frame."""
+LONGEST_REST = 0.09
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Broadcast:
     def __init__(self, view: View) -> None:
         self._view = view
         self._sent: dict[str, _Sent] = {}
+        self._rest_until = 0.0
         self.busy = False
         """Whether to call `due` again although no journal has news."""
         self.changed: set[str] = set()
@@ -33,7 +37,10 @@ class Broadcast:
             view.advance()
             self.changed = set()
             self.busy = False
-            return [patch for feed in view.feeds.values() for patch in self._due(feed, now)]
+            patches = [patch for feed in view.feeds.values() for patch in self._due(feed, now)]
+        if characters := _appended(patches):
+            self._rest_until = now + min(characters / TOO_FAST_TO_READ, LONGEST_REST)
+        return patches
 
     def _due(self, feed: Feed, now: float) -> list[Patch]:
         asked = feed.topic in self._view.asked
@@ -42,7 +49,7 @@ class Broadcast:
         if sent is None:
             sent = self._sent[feed.topic] = _Sent(feed.n, _after(now, RESEND_AFTER), [])
             patches = [] if asked else feed.since(None)
-        elif sent.n != feed.n:
+        elif sent.n != feed.n and not (feed.open and now < self._rest_until):
             patches = feed.since(sent.n)
             sent.n, sent.echoes = feed.n, _after(now, ECHO_AFTER)
             self.changed.add(feed.topic)
@@ -52,6 +59,11 @@ class Broadcast:
             patches = [feed.position()]
         self.busy |= bool(feed.open or sent.echoes or (sent.resends and not asked))
         return patches
+
+
+def _appended(patches: list[Patch]) -> int:
+    ops = (op for patch in patches for op in patch.get("ops", ()))
+    return sum(len(more) for kind, _, more in ops if kind == "+" and isinstance(more, str))
 
 
 def _after(now: float, delays: tuple[float, ...]) -> list[float]:

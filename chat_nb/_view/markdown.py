@@ -79,6 +79,11 @@ def _image(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) 
     return f'<a href="{escape(address)}" rel="noreferrer">{label}</a>'
 
 
+def _heading(_: Any, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+    """A model's headings are no part of the notebook's table of contents."""
+    return f'<{tokens[index].tag} class="jp-toc-ignore">'
+
+
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:
         return _SAFE_LINK.match(url) is not None
@@ -89,3 +94,4 @@ _PARSER.inline.ruler.before("escape", "math", _inline_math)
 _PARSER.block.ruler.before("fence", "math", _block_math, {"alt": ["paragraph"]})
 _PARSER.add_render_rule("math", _math)
 _PARSER.add_render_rule("image", _image)
+_PARSER.add_render_rule("heading_open", _heading)

@@ -34,7 +34,7 @@ class StaticCopy:
         # MathJax would take "$5 and $10" for a formula, so it is let in only where we say.
         self._classes = "chat-nb-static mathjax_ignore tex2jax_ignore"
         self._classes += " cn-after-widget" * after_widget
-        self._turns: dict[str, tuple[object, Static]] = {}
+        self._turns: dict[str, tuple[object, Static, Static]] = {}
 
     def topics(self) -> set[str]:
         """Those whose changes make the copy stale."""
@@ -54,20 +54,27 @@ class StaticCopy:
             about = {**head, "name": head["chat"]}
         recent = run_ids[-TIMELINES_IN_CHAT:]
         carried = {self._scope.read(f"turn:{run_id}").get("carried") for run_id in run_ids}
-        turns = [self._turn(run_id, run_id in recent, run_id in carried) for run_id in run_ids]
-        return _join([_title(about), *turns])
+        pieces, endings = [_title(about)], []
+        for run_id in run_ids:
+            answer, ending = self._turn(run_id, run_id in recent, run_id in carried)
+            pieces.append(answer)
+            endings.append(ending)
+            if run_id not in carried:
+                pieces += endings
+                endings = []
+        return _join([*pieces, *endings])
 
-    def _turn(self, run_id: str, with_timeline: bool, carried: bool) -> Static:
+    def _turn(self, run_id: str, with_timeline: bool, carried: bool) -> tuple[Static, Static]:
         state = dict(self._scope.read(f"turn:{run_id}"))
         if carried:  # the turn that continues this one shows its last part
             state["parts"] = state["parts"][:-1]
         stamp = (state, self._scope.journal(run_id).size(), with_timeline)
         if run_id not in self._turns or self._turns[run_id][0] != stamp:
-            html, text = _turn(state)
+            html, text = _ending(state)
             if with_timeline:
                 html += timeline.static_html(self._scope, run_id)
-            self._turns[run_id] = (stamp, Static(html, text))
-        return self._turns[run_id][1]
+            self._turns[run_id] = (stamp, _answer(state), Static(html, text))
+        return self._turns[run_id][1:]
 
 
 def _join(pieces: list[Static]) -> Static:
@@ -81,7 +88,7 @@ def _title(about: State) -> Static:
     return Static(html, f"{name} · {model}")
 
 
-def _turn(state: State) -> Static:
+def _answer(state: State) -> Static:
     pieces = [] if state["prompt"] is None else [_prompt(state["prompt"])]
     for key, kind in state.get("parts", ()):
         if kind == "tool":
@@ -90,6 +97,11 @@ def _turn(state: State) -> Static:
             pieces.append(Static(_fold("Reasoning", to_html(state.get(key, ""))), ""))
         else:
             pieces.append(Static(to_html(state.get(key, "")), state.get(key, "").strip()))
+    return _join(pieces)
+
+
+def _ending(state: State) -> Static:
+    pieces = []
     if failure := state["head"]["failure"]:
         cause = f"{failure['type']}: {failure['message']}"
         html = f"<p><b>{escape(cause)}</b></p>" + _fold("Traceback", _pre(failure["traceback"]))

@@ -32,6 +32,7 @@ class TurnSource:
     def __init__(self, scope: Scope, run_id: str) -> None:
         self._scope = scope
         self._turns = scope.conversation.journals
+        self._has_model = not getattr(scope.controls, "is_archive", False)
         self._journal = scope.journal(run_id)
         self._parts = Parts(self._journal)
         self._settled_at: tuple[Size, bool] | None = None
@@ -45,7 +46,7 @@ class TurnSource:
             return False
         # Read before the entries, so that "finished" never shows ahead of the last words.
         with journal.lock:
-            still_open, head = is_open(journal), _head(journal, last)
+            still_open, head = is_open(journal), _head(journal, last and self._has_model)
         pending = [_pending(owner, call, journal) for owner, call in journal.pending()]
         if not doc.state and (before := journal.header.continues):
             self._parts.carry_on(doc, self._folded(before), before)
@@ -91,7 +92,7 @@ def latest_text(journal: Journal) -> str:
     return text if len(text) <= LATEST else "…" + text[-LATEST:]
 
 
-def _head(journal: Journal, last: bool) -> Plain:
+def _head(journal: Journal, can_go_on: bool) -> Plain:
     transcript, header, status = journal.transcript, journal.header, journal.status
     stopping = is_open(journal) and transcript.stop is not None
     queued = transcript.queued and status == "running"
@@ -102,7 +103,7 @@ def _head(journal: Journal, last: bool) -> Plain:
         "detail": _detail(journal),
         "ending": _ending(journal),
         "failure": transcript.failure if status == "error" else None,
-        "resumable": last and status in ("aborted", "detached", "error"),
+        "resumable": can_go_on and status in ("aborted", "detached", "error"),
         "chat": header.chat,
         "model": header.model,
         "scripted": header.scripted,
@@ -133,11 +134,13 @@ def _ending(journal: Journal) -> str | None:
 
 def _pending(owner: Journal, call: Plain, top: Journal) -> dict[str, Any]:
     args = call["args"]
+    asks = call["kind"] == "answer" and [type(value) for value in args.values()] == [str]
     return {
         "run": owner.header.run_id,
         "call": call["id"],
         "kind": call["kind"],
         "name": call["name"],
+        "question": next(iter(args.values())) if asks else None,
         "summary": summary(json.dumps(args)),
         "args": json.dumps(args, indent=2, ensure_ascii=False),
         "schema": call.get("schema"),

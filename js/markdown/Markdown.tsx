@@ -35,6 +35,8 @@ export function Markdown({ read, onMark }: Props) {
     const draw = ({ text, marks, complete }: Source) => {
       const began = performance.now();
       stream.draw(text, marks, complete);
+      // A screen reader should read the text once it is whole, and not in fragments.
+      if (el.ariaBusy !== `${!complete}`) el.ariaBusy = `${!complete}`;
       restUntil = began + (performance.now() - began) * REST;
       if (marks.length && (!entered || complete)) entered = offerFirstMark(el);
     };

@@ -1,3 +1,4 @@
+import { Fragment } from "preact";
 import { useClient, useDoc } from "../core/context";
 import type { Doc } from "../core/doc";
 import { Markdown } from "../markdown/Markdown";
@@ -11,17 +12,37 @@ import { type Head, isOpen, type Part } from "./turn";
 const NO_MARKS: Mark[] = [];
 
 interface Props {
-  run: string;
-  /** The turn that is drawn below this one. If it continues this one, it shows the last part. */
-  next?: string;
+  /** A run, and those that continue it. */
+  runs: string[];
   onMark(run: string, call: number): void;
 }
 
 /** One turn's prompt, text, reasoning, tool calls and ending. */
-export function Answer({ run, next, onMark }: Props) {
+export function Answer({ runs, onMark }: Props) {
   const client = useClient();
+  const broken: string[] = [];
+  // Text that was cut off is drawn whole by the run that carries it on, so its ending comes after.
+  const pieces = runs.map((run, index) => {
+    const next = runs[index + 1];
+    const carried = next !== undefined && client.doc(`turn:${next}`).get("carried") === run;
+    broken.push(run);
+    return (
+      <Fragment key={run}>
+        <Parts run={run} carried={carried} onMark={onMark} />
+        {!carried &&
+          broken.splice(0).map((id) => <Ending key={id} run={id} continued={id !== runs.at(-1)} />)}
+      </Fragment>
+    );
+  });
+  return <>{pieces}</>;
+}
+
+function Parts({
+  run,
+  carried,
+  onMark,
+}: { run: string; carried: boolean } & Pick<Props, "onMark">) {
   const doc = useDoc(`turn:${run}`);
-  const carried = next !== undefined && client.doc(`turn:${next}`).get("carried") === run;
   const parts = doc.get<Part[]>("parts")?.slice(0, carried ? -1 : undefined);
   const select = (call: number, earlier?: string) => onMark(earlier ?? run, call);
   const prompt = doc.get<string | null>("prompt");
@@ -38,7 +59,6 @@ export function Answer({ run, next, onMark }: Props) {
           </Fold>
         );
       })}
-      <Ending doc={doc} carried={carried} />
     </>
   );
 }
@@ -52,7 +72,8 @@ function source(doc: Doc, key: string) {
   };
 }
 
-function Ending({ doc, carried }: { doc: Doc; carried: boolean }) {
+function Ending({ run, continued }: { run: string; continued: boolean }) {
+  const doc = useClient().doc(`turn:${run}`);
   const head = doc.get<Head>("head");
   const failure = head?.failure;
   return (
@@ -65,7 +86,7 @@ function Ending({ doc, carried }: { doc: Doc; carried: boolean }) {
       {head?.ending && (
         <p class="cn-ending cn-muted" data-glyph={head.status === "aborted" ? "■" : "↻"}>
           {head.ending}
-          {carried && ", then continued"}
+          {continued && ", then continued"}
         </p>
       )}
       {failure && (
@@ -88,11 +109,17 @@ function Ending({ doc, carried }: { doc: Doc; carried: boolean }) {
 }
 
 /** Copies the Markdown source of a turn's answer. */
-export function CopyButton({ run, kind }: { run: string; kind: "plain" | "quiet" }) {
-  const doc = useClient().doc(`turn:${run}`);
-  const texts = doc.get<Part[]>("parts")?.filter((part) => part[1] === "text");
-  if (!texts?.length) return null;
-  const answer = () => texts.map(([key]) => doc.get<string>(key)).join("\n\n");
+export function CopyButton({ runs, kind }: { runs: string[]; kind: "plain" | "quiet" }) {
+  const client = useClient();
+  const texts: [Doc, string][] = [];
+  for (const doc of runs.map((run) => client.doc(`turn:${run}`))) {
+    if (doc.get("carried")) texts.pop();
+    for (const [key, part] of doc.get<Part[]>("parts") ?? []) {
+      if (part === "text") texts.push([doc, key]);
+    }
+  }
+  if (!texts.length) return null;
+  const answer = () => texts.map(([doc, key]) => doc.get<string>(key)).join("\n\n");
   return (
     <button
       type="button"

@@ -20,16 +20,17 @@ export function Pending({ run }: { run: string }) {
 function Question({ waiting }: { waiting: Waiting }) {
   const client = useClient();
   const reason = useRef<HTMLInputElement>(null);
-  const { run, call, kind, name, summary, agent } = waiting;
+  const { run, call, kind, name, question, summary, agent } = waiting;
   const denial = () => ({ run, call, reason: reason.current?.value.trim() ?? "" });
   const deny = <Action run={() => client.request("deny", denial())}>Deny</Action>;
   // Nobody should have to approve arguments that they cannot see in full.
-  const cut = summary.endsWith("…");
+  const cut = !question && summary.endsWith("…");
+  const heading = kind === "approval" ? "Allow this call?" : "Your answer is needed.";
   return (
     <fieldset ref={useFocusHandover()} class="cn-question" aria-label={name}>
       <p>
-        <b>{kind === "approval" ? "Allow this call?" : "Your answer is needed."}</b>{" "}
-        <span class="cn-mono">{cut ? name : `${name}(${summary})`}</span>
+        <b>{question || heading}</b>{" "}
+        <span class="cn-mono">{cut || question ? name : `${name}(${summary})`}</span>
         {agent && <span class="cn-muted"> asked by {agent}</span>}
       </p>
       {cut && (
@@ -53,9 +54,16 @@ function Question({ waiting }: { waiting: Waiting }) {
             aria-label="Reason for denying"
             placeholder="Reason for denying (optional)"
             disabled={client.link === "gone"}
+            onKeyDown={denyOnEnter}
           />
         </div>
       )}
     </fieldset>
   );
+}
+
+function denyOnEnter(event: KeyboardEvent): void {
+  const input = event.currentTarget as HTMLInputElement;
+  if (event.key !== "Enter" || event.isComposing || !input.value.trim()) return;
+  input.parentElement?.querySelector<HTMLElement>("button.cn-plain")?.click();
 }

@@ -37,15 +37,13 @@ export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] })
         <div class="cn-end">
           <Figures run={run} />
           <ContinueButton run={run} />
-          {!open && <CopyButton run={run} kind="plain" />}
+          {!open && <CopyButton runs={runs} kind="plain" />}
           <RunActions key={run} run={run} />
           <LiveControls run={run} />
         </div>
       </div>
       <Scroller follow={open}>
-        {runs.map((id, index) => (
-          <Answer key={id} run={id} next={runs[index + 1]} onMark={select} />
-        ))}
+        <Answer runs={runs} onMark={select} />
       </Scroller>
       <Pending run={run} />
       <Timeline key={shown} run={shown} selected={selected} />

@@ -15,7 +15,7 @@ test.each<[Schema, string | string[], unknown]>([
   [{ anyOf: [{ type: "number" }, { type: "null" }] }, "", null],
   [{ type: "object" }, '{"a": [1]}', { a: [1] }],
 ])("a lone value of %j", (schema, typed, value) => {
-  expect(answer(schema, { Answer: typed })).toEqual(value);
+  expect(answer(schema, { "Your answer": typed })).toEqual(value);
 });
 
 test("nested models become labelled fields, and an empty optional one is left to its default", () => {
@@ -37,5 +37,5 @@ test("a model that contains itself ends in a JSON field", () => {
 });
 
 test("bad JSON names its field", () => {
-  expect(() => answer({}, { Answer: "{" })).toThrow("Answer must be JSON");
+  expect(() => answer({}, { "Your answer": "{" })).toThrow("Your answer must be JSON");
 });

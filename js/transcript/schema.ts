@@ -54,7 +54,7 @@ export function fieldsOf(root: Schema): Field[] {
     const items = resolve(schema.items ?? {});
     const options = schema.enum ?? items.enum ?? ("const" in schema ? [schema.const] : []);
     const kind = kindOf(schema, items, options);
-    const label = title.join(" › ") || "Answer";
+    const label = title.join(" › ") || "Your answer";
     return [{ path, label, kind, required, nullable: needed && nullable, options, schema }];
   }
   return walk(root, [], [], true);

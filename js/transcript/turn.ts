@@ -44,6 +44,8 @@ export interface Waiting {
   call: string;
   kind: "approval" | "answer";
   name: string;
+  /** The argument of a client tool that has just one, a string. */
+  question: string | null;
   summary: string;
   args: string;
   schema: Schema | null;

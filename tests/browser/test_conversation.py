@@ -50,6 +50,9 @@ def test_the_composer_works_while_another_cell_runs(notebook, cue):
     button(chat, "Continue").click()
     expect(answers(chat).last).to_have_text("Half and the rest.")
     expect(button(chat, "Continue")).to_have_count(0)
+    expect(log(chat)).to_contain_text("and the rest.stopped by you, then continued")
+    button(chat, "Copy").last.click()
+    assert clipboard(nb) == "Half and the rest."
 
     box.fill("third")
     box.press("Enter")
@@ -61,6 +64,9 @@ def test_the_composer_works_while_another_cell_runs(notebook, cue):
 
     button(chat, "Timeline").first.click()
     expect(chat.get_by_text("Hooks", exact=True)).to_have_count(1)
+    assert nb.violations() == []
+    chat.evaluate("el => el.style.width = '300px'")
+    nb.page.wait_for_function("el => el.scrollWidth <= 300", arg=chat.element_handle())
     cue("wake").give()
     nb.wait()
     prompts = nb.value("[m.content for m in chat.messages if m.role == 'user']")
@@ -77,7 +83,9 @@ def test_keys_stay_in_the_widget_until_escape(notebook):
     keyboard.type("add")
     keyboard.press("Enter")
     expect(answers(chat)).to_have_text("Half")
-    for focused in (log(chat), button(chat, "Timeline"), button(chat, "Stop")):
+    button(chat, "Timeline").press("Enter")
+    plot, tab = chat.get_by_role("application"), chat.get_by_role("tab", name="Order")
+    for focused in (log(chat), plot, tab, button(chat, "Stop")):
         focused.focus()
         for key in ("a", "d", "d", "ArrowDown", "ArrowUp", "m"):
             keyboard.press(key)
@@ -127,8 +135,9 @@ def test_a_person_approves_denies_and_answers_while_the_cell_waits(notebook):
     button(widget, "Approve").first.click()
     expect(button(widget, "Approve")).to_have_count(1)
     widget.get_by_label("Reason for denying").fill("too old")
-    button(widget, "Deny").click()
+    widget.get_by_label("Reason for denying").press("Enter")
 
+    expect(widget.get_by_text("Where to?", exact=True)).to_be_visible()
     widget.get_by_label("City").fill("X")
     widget.get_by_label("Speed").select_option(label="fast")
     widget.get_by_label("Gift").check()

@@ -51,6 +51,10 @@ def test_an_answer_is_rendered_and_never_becomes_markup(notebook, server):
     button(answer, "Copy code").click()
     expect(answer).to_contain_text("Copied")
     assert nb.page.evaluate("navigator.clipboard.readText()") == 'print("$HOME", 1 < 2)'
+    nb.js("Object.defineProperty(navigator, 'clipboard', {configurable: true})")  # as over HTTP
+    button(widget, "Copy").click()
+    nb.js("delete navigator.clipboard")
+    assert nb.page.evaluate("navigator.clipboard.readText()").startswith("😀 Write to [email].")
 
     assert picture not in requests
     with nb.page.expect_request(picture):

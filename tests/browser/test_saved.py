@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import nbformat
 from playwright.sync_api import expect
 
 from tests.browser.widgets import PROPS, status
+from tests.notebook.kernels import ROOT
 
 ASK = f"""
 {PROPS}
@@ -15,6 +17,9 @@ model = Scripted(ToolCall("find_order", {{"id": 1042}}), "It left on **Monday**:
 Chat(model, tools=[find_order], middleware=[Witness()]).ask("Where is it?")
 """
 COMMS = "len(__import__('comm').get_comm_manager().comms)"
+TOGGLE_SAVING_STATE = (
+    "await app.commands.execute('@jupyter-widgets/jupyterlab-manager:saveWidgetState')"
+)
 
 
 def expect_the_answer_once(area):
@@ -62,3 +67,32 @@ def test_a_rerun_cell_leaks_nothing_and_is_saved_readable(notebook, lab, server)
     page.goto(nb.path.with_suffix(".html").as_uri())
     expect_the_answer_once(page.locator(".jp-OutputArea"))
     page.close()
+
+
+def test_a_notebook_saved_with_widget_state_shows_its_copy_and_no_dead_widget(notebook, lab):
+    nb = notebook(ASK)
+    nb.js(TOGGLE_SAVING_STATE)
+    nb.run(0)
+    expect(status(nb.widget(0))).to_have_text("Finished")
+    saved = nb.save()
+    nb.js(TOGGLE_SAVING_STATE)
+    nb.close()
+    assert saved.count('"_script"') == 1
+
+    again = lab.open_file(nb.path)
+    expect(again.output(0)).not_to_contain_text("Loading widget")
+    expect_the_answer_once(again.output(0))
+    again.close()
+
+
+def test_a_notebook_saved_by_the_first_release_reads_well_beside_a_live_widget(lab, server):
+    nb = lab.open_file(
+        shutil.copy(ROOT / "tests/samples/notebook-v1.ipynb", server.root / "v1.ipynb")
+    )
+    nb.js("for (const cell of panel.model.cells) cell.trusted = true")
+    nb.js("panel.model.cells.get(1).sharedModel.setSource(arg)", ASK)
+    nb.run(1)
+    expect(status(nb.widget(1))).to_have_text("Finished")
+    expect_the_answer_once(nb.output(0))
+    nb.close()
+    assert not nb.errors

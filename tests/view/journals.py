@@ -10,7 +10,7 @@ from chat_nb._view.view import View
 
 
 def new_view():
-    return View(Conversation("support", "some-model"), Mock())
+    return View(Conversation("support", "some-model"), Mock(is_archive=False))
 
 
 def begin(view, prompt="Hi", **header):

@@ -24,9 +24,25 @@ def test_a_patch_carries_only_what_is_new():
     broadcast.due(0)
     for word in ("one ", "two ", "three"):
         journal.append_text(word)
-    (patch,) = broadcast.due(0.05)
+    (patch,) = broadcast.due(0.1)
     assert patch["ops"] == [("+", "p0", "one two three")]
-    assert broadcast.due(0.1) == []
+    assert broadcast.due(0.2) == []
+
+
+@pytest.mark.parametrize(("characters", "batches"), [(30, 20), (300, 10)])
+def test_fast_text_goes_in_fewer_batches_and_its_end_at_once(characters, batches):
+    view, journal, broadcast, replica = streaming()
+    replica.take(view.sync({replica.topic: None}))
+    broadcast.due(0)
+    sent = []
+    for tick in range(1, 21):
+        journal.append_text("x" * characters)
+        sent.append(broadcast.due(tick / 20))
+        replica.take(sent[-1])
+    assert sum(map(bool, sent)) == batches
+    finish(journal)
+    replica.take(broadcast.due(1))
+    assert replica.state["p0"] == journal.transcript.text
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -140,6 +156,14 @@ def test_an_interrupted_run_says_so(note, data, label):
     head = view.read(topic(journal))["head"]
     assert (head["label"], head["resumable"]) == (label, label == "Detached")
     assert head["ending"].startswith("interrupted")
+
+
+def test_a_run_that_was_only_opened_to_be_viewed_offers_no_way_on():
+    view = new_view()
+    view.scope.controls.is_archive = True
+    journal = begin(view)
+    journal.note("detached")
+    assert view.read(topic(journal))["head"]["resumable"] is False
 
 
 @pytest.mark.parametrize(

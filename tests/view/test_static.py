@@ -35,6 +35,10 @@ def test_links_are_web_links_and_images_are_not_fetched():
     assert "<img" not in html
 
 
+def test_headings_stay_out_of_the_table_of_contents():
+    assert to_html("## Step *one*") == '<h2 class="jp-toc-ignore">Step <em>one</em></h2>\n'
+
+
 def test_text_from_anyone_stays_text():
     view = new_view()
     journal = begin(view, TAG, chat=TAG)
@@ -77,4 +81,5 @@ def test_a_continued_answer_reads_as_one():
     second.append_text(" + 1\n```")
     html = StaticCopy(view.scope, "chat").render().html
     assert re.findall("<code>(.*?)</code>", html, re.S) == ["x = [email] + 1\n"]
+    assert html.index("</code>") < html.index("Finished")
     assert view.read(topic(second))["p0.marks"] == [(8, 15, 3, first.header.run_id)]
