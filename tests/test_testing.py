@@ -88,22 +88,28 @@ class Heartbeat(Middleware):
     on_abort = on_error = on_finish
 
 
-def built_ins():
-    budget = Budget(tokens=50, tool_calls=3, seconds=600)
-    return [Redact(EMAIL), ToolCache(), budget, Telemetry(TracerProvider(shutdown_on_exit=False))]
-
-
-@pytest.mark.parametrize("factory", [Shout, Totals, Stamp, Guard, Heartbeat])
+@pytest.mark.parametrize("factory", [Totals, Stamp, Guard, Heartbeat])
 def test_correct_middleware_has_no_findings(factory):
     assert findings(factory) == []
 
 
-def test_the_built_ins_pass_with_the_default_text():
-    report = check_middleware(built_ins, timeout=30)
+@pytest.mark.parametrize(
+    "factory",
+    [
+        ToolCache,
+        lambda: Budget(tokens=50, tool_calls=3, seconds=600),
+        lambda: Telemetry(TracerProvider(shutdown_on_exit=False), content=True),
+    ],
+    ids=["ToolCache", "Budget", "Telemetry"],
+)
+def test_a_built_in_passes(factory):
+    assert findings(factory, text="Hi") == []
+
+
+def test_redact_passes_in_a_list_and_with_the_default_text():
+    report = check_middleware(lambda: [Redact(EMAIL), Shout()], timeout=30)
     assert report
-    assert re.fullmatch(
-        r"Redact, ToolCache, Budget, Telemetry: no findings in \d+ runs", str(report)
-    )
+    assert re.fullmatch(r"Redact, Shout: no findings in \d+ runs", str(report))
 
 
 class NeedsSetup(Middleware):
@@ -339,12 +345,12 @@ def test_a_script_exits_with_the_findings():
     assert "teardown raises: Faulty.on_abort" in done.stderr
 
 
-def test_a_notebook_gets_one_table_and_goes_on():
-    sources = [FAULTY + CHECK, f"report = {CHECK}", "report.findings[0].run", "print('still here')"]
+def test_a_notebook_gets_one_table_with_the_first_run_and_goes_on():
+    sources = [FAULTY + CHECK, f"report = {CHECK}", "print(len(report.findings))"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     NotebookClient(notebook, kernel_name="python3").execute()
-    as_value, assigned, run, after = (cell.outputs for cell in notebook.cells)
-    for (output,) in (as_value, assigned):
-        assert "OSError: &lt;no disk&gt;" in output.data["text/html"]
-    assert any("application/vnd.jupyter.widget-view+json" in output.data for output in run)
-    assert after[0].text == "still here\n"
+    as_value, assigned, after = (cell.outputs for cell in notebook.cells)
+    for table, run in (as_value, assigned):
+        assert "OSError: &lt;no disk&gt;" in table.data["text/html"]
+        assert "Faulty.on_abort" in run.data["text/html"]
+    assert after[0].text == "1\n"

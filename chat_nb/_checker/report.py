@@ -35,6 +35,7 @@ _ADVICE: dict[Kind, str] = {
         "TEXT_MESSAGE_END, as middleware.Redact does."
     ),
 }
+_MORE = " To open another, display <code>report.findings[1].run</code>."
 _STYLE = (
     "div.chat-nb-report table{margin:0 0 8px;table-layout:auto;font-size:inherit}"
     "div.chat-nb-report.chat-nb-report :is(td,th){padding:6px 10px;max-width:none;"
@@ -86,7 +87,7 @@ class Report:
             rows = "".join(_row(index, finding) for index, finding in enumerate(self.findings))
             html += f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
             html += (
-                "<p>To open a run in the timeline, display <code>report.findings[0].run</code>.</p>"
+                f"<p>Below is the smallest run of finding 0.{_MORE * bool(self.findings[1:])}</p>"
             )
         # MathJax would take text between dollar signs for a formula.
         classes = "chat-nb-report mathjax_ignore tex2jax_ignore"
@@ -99,6 +100,8 @@ class Report:
             self._drawn_by = execution
             display: Any = vars(builtins)["display"]  # IPython puts it there
             display({"text/html": self._repr_html_(), "text/plain": repr(self)}, raw=True)
+            if self.findings:
+                display(self.findings[0].run)
 
 
 def _row(index: int, finding: Finding) -> str:
