@@ -1,8 +1,10 @@
 """Checks for your own middleware."""
 
+import inspect
 import math
 import traceback
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from chat_nb import _notebook
 from chat_nb._checker.bench import Bench
@@ -51,11 +53,22 @@ def _called_by_pytest() -> bool:
     return any(module.startswith("_pytest.") for module in modules)
 
 
+def _takes_no_arguments(factory: Any) -> bool:
+    try:
+        inspect.signature(factory).bind()
+    except TypeError:
+        return False
+    except ValueError:  # it has no signature, so only calling it will tell
+        pass
+    return True
+
+
 def _check_arguments(factory: object, text: object, tool_calls: object, timeout: object) -> None:
-    if not callable(factory):
-        name = type(factory).__name__
+    if not _takes_no_arguments(factory):
+        name = getattr(factory, "__name__", type(factory).__name__)
         raise UsageError(
-            "check_middleware needs a new middleware for each run. Pass a class or a function, "
+            "check_middleware needs a new middleware for each run. Pass a class or a function "
+            "that needs no arguments, "
             f"as in check_middleware(lambda: {'[...]' if name == 'list' else f'{name}(...)'})."
         )
     if not isinstance(text, str) or not 2 <= len(text) <= _MAX_TEXT:

@@ -275,6 +275,22 @@ def test_state_shared_between_runs(factory, message, scenario):
     assert scenario in finding.scenario
 
 
+def test_a_factory_that_gives_out_one_instance_is_caught_out_and_gets_it_back_unchanged():
+    class Counting(Middleware):
+        runs = 0
+
+        def on_start(self, ctx):
+            self.runs += 1
+
+        def on_chunk(self, ctx, chunk):
+            if is_text(chunk):
+                chunk.delta = f"{self.runs}. {chunk.delta}"
+
+    only = Counting()
+    assert "All instances share self.runs" in only_finding(lambda: only, "shared state").message
+    assert type(only) is Counting
+
+
 class Naive(Middleware):
     def on_chunk(self, ctx, chunk):
         if is_text(chunk):
@@ -315,6 +331,8 @@ class Misspelt(Middleware):
     ("factory", "options", "message"),
     [
         (Shout(), {}, r"lambda: Shout\(...\)"),
+        (Redact, {}, r"lambda: Redact\(...\)"),
+        (list, {}, "nothing to check"),
         (Misspelt, {}, "Did you mean on_chunk"),
         (lambda: None, {}, "has no hooks"),
         (Shout, {"text": "x" * 5001}, "2 to 5,000 characters"),

@@ -12,7 +12,7 @@ from typing import Any
 from chat_nb._chat import Chat
 from chat_nb._checker.report import Finding, Kind
 from chat_nb._checker.trial import TERMINAL_HOOKS, Outcome, Stop, Trial, TrialModel
-from chat_nb._engine.errors import ChatError
+from chat_nb._engine.errors import ChatError, UsageError
 from chat_nb._engine.middleware import name_of
 from chat_nb._engine.run import CURRENT
 from chat_nb._engine.trace import DEFERRED, Effect
@@ -43,6 +43,8 @@ class Bench:
     def fresh(self) -> list[object]:
         made = self._factory()
         stack = list(made) if isinstance(made, list | tuple) else [made]
+        if not stack:
+            raise UsageError("The factory made an empty list, so there is nothing to check.")
         self.subject = ", ".join(map(name_of, stack))
         return stack
 

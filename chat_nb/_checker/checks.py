@@ -135,6 +135,7 @@ class Checks:
         watch = AttributeWatch(stack)
         plays = (bench.play(trial, stack, context) for trial in (alone.trial, self._other))
         results = await asyncio.gather(*plays, return_exceptions=True)
+        watch.close()
         both = [result for result in results if isinstance(result, Outcome)]
         for result in results:
             if isinstance(result, BaseException):
@@ -162,7 +163,7 @@ class Checks:
         second = await bench.play(self._short, context="after runs through other instances")
         changed = [name for name, value in outer_state(stack).items() if before.get(name) != value]
         # A request may well hold the time of day, beside a log that is global on purpose.
-        in_class = any("." in name for name in changed)
+        in_class = any("." in name and not name.startswith("self.") for name in changed)
         for name, got in second.facts().items():
             if changed and got != first[name] and (in_class or "request" not in name):
                 one, other = _contrast(first[name], got)

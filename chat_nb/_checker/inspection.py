@@ -29,8 +29,11 @@ def _outer_values(middleware: object) -> Iterator[tuple[str, Any]]:
 
 
 def outer_state(stack: list[object]) -> dict[str, Any]:
-    """A snapshot of the data that even separate instances share."""
-    values = (item for middleware in stack for item in _outer_values(middleware))
+    """A snapshot of the data that even separate instances may share."""
+    values = [item for middleware in stack for item in _outer_values(middleware)]
+    for middleware in stack:  # an attribute may hold a mutable default argument
+        own = getattr(middleware, "__dict__", {})
+        values += [(f"self.{name}", value) for name, value in own.items()]
     return {name: plain(value) for name, value in values if isinstance(value, _DATA)}
 
 
@@ -69,9 +72,17 @@ class AttributeWatch:
         """By attribute, the engine's run that read another's value."""
         self._setters: dict[tuple[int, str], list[object]] = {}
         self._reads: set[object] = set()
+        self._classes: list[tuple[object, type]] = []
         for middleware in stack:
             with suppress(TypeError, AttributeError):  # not every object can change its class
-                middleware.__class__ = self._watched(type(middleware), name_of(middleware))
+                own = type(middleware)
+                middleware.__class__ = self._watched(own, name_of(middleware))
+                self._classes.append((middleware, own))
+
+    def close(self) -> None:
+        """The factory may have given out an object that its caller goes on using."""
+        for middleware, own in reversed(self._classes):
+            middleware.__class__ = own
 
     def _watched(self, base: Any, label: str) -> type:
         def get(instance: object, name: str) -> Any:

@@ -25,7 +25,10 @@ _ADVICE: dict[Kind, str] = {
     ),
     "teardown hangs": "Do not wait for what only a finished run would bring, and set time limits.",
     "hook raises": "That fails the run. To end it on purpose, call ctx.abort(reason).",
-    "hook hangs": "If it is only slow, pass a larger timeout= to check_middleware.",
+    "hook hangs": (
+        "It may wait for what another run never released, or have caught the stop's "
+        "CancelledError. If it is only slow, pass a larger timeout= to check_middleware."
+    ),
     "leaked task": (
         "Cancel it in on_finish, on_abort and on_error alike, or hand it to ctx.defer()."
     ),
