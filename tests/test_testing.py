@@ -132,6 +132,12 @@ def test_a_teardown_that_raises_comes_with_its_smallest_run(capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_a_findings_run_replays_with_its_stop():
+    finding = only_finding(NeedsSetup, "teardown raises", text="Hi", tool_calls=[])
+    with pytest.raises(ChatError, match=r"NeedsSetup\.on_abort raised KeyError"):
+        finding.run.replay()
+
+
 def test_a_stop_inside_an_async_hook_is_tried():
     class HalfOpen(Middleware):
         async def on_before_tool_call(self, ctx, call):

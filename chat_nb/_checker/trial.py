@@ -58,7 +58,8 @@ class TrialModel:
 
     async def __call__(self, request: Request) -> AsyncIterator[Output]:
         self.requests.append(request)
-        for step in self._turns[len(self.requests) - 1]:
+        # It starts over for whoever clicks Continue on a finding's run.
+        for step in self._turns[(len(self.requests) - 1) % len(self._turns)]:
             await asyncio.sleep(0)  # a wait for a stop, or another run, to land in
             if isinstance(step, Exception):
                 raise step.with_traceback(None)
@@ -77,7 +78,8 @@ class Stop:
             setattr(self, hook, lambda ctx, value=None, hook=hook: self._pass(hook, ctx, value))
 
     def _pass(self, hook: str, ctx: Context, value: Any) -> None:
-        if len(self.points) == self._trial.stop_at:
+        point = ctx.state["point"] = ctx.state.get("point", -1) + 1  # so a replay stops there too
+        if point == self._trial.stop_at:
             if self._trial.stop_in_wait:
                 asyncio.get_running_loop().call_soon(_stop_in_wait, ctx)
             else:

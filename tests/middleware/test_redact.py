@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import pytest
 from ag_ui import core as ag
 
-from chat_nb import Chat, ChatError, Middleware, ToolCall, tool
+from chat_nb import Chat, ChatError, Middleware, ToolCall, agents, tool
 from chat_nb._view.view import View
 from chat_nb.middleware import Redact
 from chat_nb.models import Scripted
+from tests.servers import Reply, Server, agui_run
 from tests.support import Recorder, deltas, results
 
 EMAIL = r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"
@@ -215,6 +216,16 @@ def test_other_events_are_redacted():
     kept = repr(redacting(events).ask("Go").events)
     assert kept.count("[redacted]") == 4
     assert not ANY_PART.search(kept)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_tool_results_of_an_agent_built_elsewhere_are_redacted():
+    call = {"type": "TOOL_CALL_CHUNK", "toolCallId": "c", "toolCallName": "find", "delta": "{}"}
+    result = {"type": "TOOL_CALL_RESULT", "messageId": "m", "toolCallId": "c", "content": ADDRESS}
+    with Server(Reply(agui_run(call, result))) as server:
+        chat = Chat(agents.AGUI(server.url), middleware=[Redact(EMAIL)])
+        chat.ask("Go")
+    assert results(chat) == ["[redacted]"]
 
 
 @pytest.mark.parametrize(("thought", "signature"), [("Hm.", "signed"), (ADDRESS, None)])
