@@ -69,8 +69,9 @@ class Stage:
                 self.hub.wire.pace(1)
                 view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
                 kernel.shell().display_pub.publish({WIDGET_VIEW: view, "text/plain": ""})
+        self.hub.flush()  # first, so that the browser draws while a long chat's copy is made
+        with self.hub.lock:
             self.outputs.append(Output(self.view.scope, topic, self.hub.new_display(), live))
-        self.hub.flush()
 
     def widget(self, topic: str) -> ChatWidget:
         """The same widget each time, for as long as it is open."""

@@ -24,6 +24,8 @@ class Parts:
         self.first_token: float | None = None
         """Seconds from calling the model, so time in the queue does not count."""
         self.ended: float | None = None
+        self.cut_off = False
+        """The model has said nothing since a fault."""
         self._journal = journal
         self._read = 0
         self._model_called = 0.0
@@ -92,8 +94,12 @@ class Parts:
         match note.kind:
             case "model_start":
                 self._model_called = time
-            case "model_first" if self.first_token is None:
-                self.first_token = time - self._model_called
+            case "model_first":
+                self.cut_off = False
+                if self.first_token is None:
+                    self.first_token = time - self._model_called
+            case "incident" if data["status"] in ("detected", "scheduled"):
+                self.cut_off = True
             case "tool_start":
                 self._change(data["id"], state="running")
             case "waiting":
@@ -102,7 +108,9 @@ class Parts:
                 self._change(data["id"], state="ready")
             case "tool_end":
                 late = "running" if data.get("abandoned") else None
-                self._change(data["id"], state=data["state"], duration=data["duration"], late=late)
+                stopped = data["state"] == "failed" and self._child_was_stopped(data["id"])
+                state = "stopped" if stopped else data["state"]
+                self._change(data["id"], state=state, duration=data["duration"], late=late)
             case "tool_late":
                 self._change(data["id"], late="discarded")
             case "void":
@@ -110,6 +118,11 @@ class Parts:
                     self._change(id, state="void")
             case "notice" | "problem":
                 doc.append("remarks", [[note.kind, data["message"]]])
+
+    def _child_was_stopped(self, call_id: str) -> bool:
+        rows, children = list(self._journal.transcript.rows.values()), self._journal.children
+        called = (children.get(row["id"]) for row in rows if row["call"] == call_id)
+        return any(child and child.status == "aborted" for child in called)
 
     def _change(self, call_id: str, **fields: Any) -> None:
         if call_id in self.cards:

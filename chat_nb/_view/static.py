@@ -11,6 +11,7 @@ from chat_nb._view import panel, timeline
 from chat_nb._view.document import State
 from chat_nb._view.markdown import to_html
 from chat_nb._view.scope import Scope
+from chat_nb._view.timeline.findings import seconds
 
 TIMELINES_IN_CHAT = 5
 """A conversation's copy has the timelines of its last turns only."""
@@ -129,10 +130,10 @@ def _tool(card: dict[str, Any]) -> Static:
 def _footer(head: State, stats: State) -> str:
     facts = [head["ending"] or head["label"]]
     if stats["first_token"] is not None:
-        facts.append(f"first token {stats['first_token']:.2f} s")
+        facts.append(f"first token {seconds(stats['first_token'])}")
     if stats["tokens"]:
         facts.append("{:,} tokens in, {:,} out".format(*stats["tokens"]))
-    facts.append(_UNFINISHED if stats["duration"] is None else f"{stats['duration']:.2f} s")
+    facts.append(_UNFINISHED if stats["duration"] is None else seconds(stats["duration"]))
     line = " · ".join(facts)
     return line[0].upper() + line[1:]
 

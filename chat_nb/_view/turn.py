@@ -51,6 +51,8 @@ class TurnSource:
         if not doc.state and (before := journal.header.continues):
             self._parts.carry_on(doc, self._folded(before), before)
         self._parts.update(doc, journal.readable()[0])
+        if head["status"] == "recovering" and self._parts.cut_off:
+            head["ending"] = "interrupted, trying again"
         doc.put("prompt", journal.header.prompt)
         doc.put("head", head)
         doc.put("stats", self._stats())
@@ -127,8 +129,6 @@ def _ending(journal: Journal) -> str | None:
             return STOPPED_BY.get(reason, f"stopped: {reason}")
         case "detached":
             return "interrupted, and kept so that it can go on"
-        case "recovering":
-            return "interrupted, trying again"
     return None
 
 

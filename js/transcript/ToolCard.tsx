@@ -17,6 +17,7 @@ const LOOKS: Record<string, [Tone, string, string]> = {
   skipped: ["purple", "◆", "skipped"],
   denied: ["red", "✕", "denied"],
   cancelled: ["amber", "■", "cancelled"],
+  stopped: ["amber", "■", "stopped"],
   interrupted: ["amber", "○", "interrupted"],
   void: ["grey", "–", "never ran"],
 };

@@ -180,6 +180,24 @@ def test_a_childs_progress_and_approvals_reach_the_top(notebook):
     expect(status(widget)).to_have_text("Finished")
 
 
+def test_the_card_of_a_child_that_was_stopped_says_so(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        reader = Chat(play("Reading", STALL), name="reader").as_tool()
+        model = Scripted(ToolCall("reader", {{"task": "read"}}), "OK")
+        run = Chat(model, tools=[reader]).start("Go")
+        """,
+        "run.children[0].stop()",
+    )
+    nb.run(0)
+    card = nb.widget(0).locator(".cn-tool")
+    expect(card).to_contain_text("Reading")
+    nb.run(1)
+    expect(status(nb.widget(0))).to_have_text("Finished")
+    expect(card.locator(".cn-pill")).to_have_text("stopped")
+
+
 def test_a_paused_run_steps_resumes_and_continues_in_place(notebook):
     nb = notebook(
         f"""

@@ -1,4 +1,5 @@
 import json
+import sys
 import time
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from tests.browser.widgets import PROPS
 from tests.notebook.kernels import told
 
+NEST = "nest_asyncio" if sys.version_info < (3, 14) else "nest_asyncio2"  # the old one breaks 3.14
 COUNT = """
 import comm, gc, ipywidgets
 gc.collect()
@@ -41,7 +43,7 @@ def test_a_stop_wakes_a_silent_run_and_a_command_is_carried_out_once(front_end):
     [
         ("python3", ""),
         ("python3", "import nest_asyncio2; nest_asyncio2.apply()"),
-        ("ipykernel6", "import nest_asyncio; nest_asyncio.apply()"),
+        ("ipykernel6", f"import {NEST}; {NEST}.apply()"),
     ],
     indirect=["front_end"],
 )
@@ -75,7 +77,8 @@ def test_the_bundle_travels_once_and_a_last_line_shows_one_widget(front_end):
 def test_rerun_and_deleted_cells_leave_no_widget_comm_or_chat(front_end):
     front_end.run(PROPS)
     cell = "chat = Chat(Scripted('Hello'))\ndisplay(chat, chat.ask('Hi').widget, chat.panel)"
-    front_end.run(cell, cellId="a")
+    for _ in range(2):  # on Python 3.14, the frames that first imported the widgets stay alive
+        front_end.run(cell, cellId="a")
     once = front_end.run(COUNT)
     for _ in range(5):
         front_end.run(cell, cellId="a")

@@ -158,6 +158,16 @@ def test_an_interrupted_run_says_so(note, data, label):
     assert head["ending"].startswith("interrupted")
 
 
+def test_a_recovered_answer_that_streams_again_is_not_called_interrupted():
+    view, journal, _, _ = streaming()
+    for status in ("scheduled", "attempting"):
+        journal.note("incident", id="i", status=status)
+    journal.note("model_first")
+    view.advance()
+    head = view.read(topic(journal))["head"]
+    assert (head["label"], head["ending"]) == ("Recovering", None)
+
+
 def test_a_run_that_was_only_opened_to_be_viewed_offers_no_way_on():
     view = new_view()
     view.scope.controls.is_archive = True

@@ -69,7 +69,7 @@ def test_the_plain_text_form():
         "[find_order(id=1042): done]",
         "It left on **Monday**.",
     ]
-    assert footer.startswith("(Finished · 0.")
+    assert re.fullmatch(r"\(Finished · [\d.]+ [µm]?s\)", footer)
 
 
 def test_a_continued_answer_reads_as_one():
