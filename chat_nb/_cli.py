@@ -9,7 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-_SWITCHES = {"-h", "--help", "--version", "--no-browser", "--allow-root", "--debug", "-y"}
+_OWN = {"-h", "--help", "--version"}
+_SWITCHES = {*_OWN, "--no-browser", "--allow-root", "--debug", "-y"}
 """Options that take no value, so that the word after one is the folder."""
 
 
@@ -61,15 +62,16 @@ def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     for each in (parser, demo):
         each.add_argument("--version", action="version", version=version)
     words = _with_values_attached(argv)
-    # The folder first: after an option that it does not know, argparse would overlook it.
-    if words[:1] == ["demo"]:
-        words.sort(key=lambda word: word.startswith("-"))
-    arguments, rest = parser.parse_known_args(words or ["--help"])
-    if strays := [word for word in rest if not word.startswith("-")]:
+    if words and words[0].startswith("-") and words[0] not in _OWN:
+        parser.error(f"options go after the command: chat-nb demo {words[0]}")
+    options = [word for word in words[1:] if word.startswith("-") and word not in _OWN]
+    ours = [word for word in words if word not in options]
+    arguments, strays = parser.parse_known_args(ours or ["--help"])
+    if strays:
         demo.error(f"expected one folder, but got {arguments.folder!r} and {strays[0]!r}")
     if not arguments.folder:
         demo.error("the folder's name is empty")
-    return arguments, rest
+    return arguments, options
 
 
 def _with_values_attached(argv: Sequence[str]) -> list[str]:

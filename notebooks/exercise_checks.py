@@ -44,6 +44,8 @@ def exercise(trial):
 
         def attempt():
             try:
+                made = any(isinstance(each, Middleware) for each in answer)
+                expect(not made, "Give the check your class itself, without the brackets.")
                 outcome.set_result((True, asyncio.run(trial(*answer)), None))
             except NotYet as miss:
                 outcome.set_result((False, str(miss), miss.run))
@@ -72,10 +74,11 @@ def describe(error):
 
 
 def show(solved, message, run):
-    title, tone = ("✓ Solved.", "success") if solved else ("✗ Not yet.", "warning")
+    title, colour = ("✓ Solved.", "#2da44e") if solved else ("✗ Not yet.", "#d97706")
     body = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(message))
     below = " The run that shows it is below." if run else ""
-    box = f'<div class="alert alert-{tone} mathjax_ignore"><b>{title}</b> {body}{below}</div>'
+    style = f"border-left: 4px solid {colour}; background: {colour}22; padding: 8px 12px"
+    box = f'<div class="mathjax_ignore" style="{style}"><b>{title}</b> {body}{below}</div>'
     display({"text/plain": f"{title} {message}", "text/html": box}, raw=True)
     if run:
         display(run)
@@ -107,7 +110,7 @@ async def first_chat(calm):
     expect(
         "!" not in run.text,
         f"The answer is still `{run.text}`. For a chunk of text, assign a new string to "
-        "`chunk.delta`: `replace` returns a copy, and changes nothing by itself.",
+        "`chunk.delta`. Mind that `replace` returns a copy, and changes nothing by itself.",
         run,
     )
     expect(run.text == "Wow. It shipped..", f"Expected `Wow. It shipped..`, got `{run.text}`.", run)
@@ -258,7 +261,7 @@ async def bug_hunt(normalise, tidy, audit):
     audits = [call for call in run.hooks if call.hook == "on_after_tool_call"]
     expect(audits and audits[0].duration > 0.1, "Bug 3: the audit still has to be waited for.", run)
     expect(
-        not audits[0].blocked or audits[0].duration < 0.1,
+        inspect.iscoroutinefunction(audit.on_after_tool_call) and not audits[0].blocked,
         "Bug 3: `Audit` blocks the event loop, and with it Stop and every other run. Make the "
         "hook `async def`, and `await asyncio.sleep(...)`.",
         run,
@@ -284,8 +287,13 @@ async def recovery(make_chat):
                 "After a restart the chat was empty. Give it the `store`, and a `name` that is "
                 "the same each time.",
             )
-            run = after.runs[-1].wait(TIME_LIMIT / 3) if after.recovery else None
-            expect(run and run.text == text, "The answer was kept, but recovery is turned off.")
+            run = after.runs[-1]
+            expect(
+                after.recovery and after.recovery.auto,
+                "The answer was kept, but automatic recovery is turned off.",
+            )
+            await run
+            expect(run.text == text, f"After a restart the answer was `{run.text}`.", run)
         finally:
             after.close()
         chat = make_chat(Faulty(Scripted(text), "stall", after=2), store)
@@ -322,11 +330,11 @@ async def detach(keep):
     run = await play(Chat(model, middleware=[Forbid(), keep()]))
     expect(
         run.status == "aborted",
-        "A guard called `ctx.abort`, and the run was left open, so Resume would go on with what "
-        "the guard forbade. Look at `info.reason` before you detach.",
+        "A guard called `ctx.abort`, and the run was left open: a stored chat would take it up "
+        "again after a restart. Look at `info.reason` before you detach.",
         run,
     )
-    return "A reader who leaves can come back, and a guard's word is final."
+    return "A reader who leaves can come back, and what a guard ended is closed."
 
 
 @exercise

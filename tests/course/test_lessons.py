@@ -1,0 +1,133 @@
+"""Every lesson and every solution, in a real kernel."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.course.lessons import COURSE, LESSONS, read, solution_in, tagged
+
+EXTRAS = ["openai", "anthropic", "langchain", "langchain_core", "langgraph", "pydantic_ai"]
+EXTRAS += ["httpx2", "opentelemetry", "pandas"]
+WITHOUT_EXTRAS = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))"
+HURRY = "from chat_nb.models import _demo; _demo._SECONDS_PER_WORD = 0"
+
+# What the prose says that a lesson shows, and last the hint for its unsolved exercise.
+SHOWS = {
+    "01-first-chat": ["keeper of the lighthouse", "YOUR ORDER LEFT", "is still `Wow!"],
+    "02-lifecycle": [
+        "Tokens billed: [16]",
+        "The log holds: Write to ana@example.com today.",
+        "The log holds: Write to [email] today.",
+        "was the address in it yet?",
+    ],
+    "03-stop": [
+        "aborted (closing time), and saved: '",
+        "the bot may not promise anything",
+        "It failed, and saved: 'Let me see. '",
+        "was stopped and kept its desk",
+    ],
+    "04-streams": [
+        "I repeat: swordfish.",
+        "depends on chunks",
+        "I repeat: *****.",
+        "We open at nine. Yours, the shop.",
+        "ends too soon",
+    ],
+    "05-tools": ["shipped", "belongs to somebody else", "A refund of 100.5 ran"],
+    "06-bug-hunt": ["We sent yoursocks onMonday.", "on_after_tool_call", "Bug 1"],
+    "07-recovery": [
+        "Your order left on Monday and should reach you by Friday.",
+        "exhausted because of max_attempts_exceeded",
+        "the chat was empty",
+    ],
+    "08-detach": [
+        "aborted, with the reason 'closed'",
+        "kept so that it can go on",
+        "A guard called",
+    ],
+    "09-agent-trees": ["shipping: ", "    courier: ", "no agent answered"],
+    "10-real-models": [
+        '%pip install "chat-nb[langgraph]"',
+        '%pip install "chat-nb[pydantic-ai]"',
+        "it is time for tea",
+        "The answer was `your code here`",
+    ],
+}
+
+
+@pytest.fixture
+def execute(tmp_path, monkeypatch):
+    """Runs cells in a new kernel, in a copy of the course, with no key and no user's settings."""
+    shutil.copy(COURSE / "exercise_checks.py", tmp_path)
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "JUPYTER_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+
+    def run(*cells):
+        cells = [nbformat.v4.new_code_cell(c) if isinstance(c, str) else c for c in cells]
+        book = nbformat.v4.new_notebook(cells=cells)
+        NotebookClient(book, resources={"metadata": {"path": tmp_path}}).execute()
+        outputs = [output for cell in book.cells for output in cell.get("outputs", ())]
+        assert not [output.text for output in outputs if output.get("name") == "stderr"]
+        return book
+
+    return run
+
+
+def text_of(*cells):
+    outputs = [output for cell in cells for output in cell.get("outputs", ())]
+    return "\n".join(output.get("text") or output.data["text/plain"] for output in outputs)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_run_all_gives_a_hint_and_the_solution_solves_it(lesson, execute):
+    source = read(lesson)
+    book = execute(WITHOUT_EXTRAS, HURRY, *source.cells, solution_in(source))
+    *shown, hint = SHOWS[lesson]
+    (exercise,) = tagged(book, "exercise")
+    before = text_of(*book.cells[: book.cells.index(exercise)])
+    for text in shown:
+        assert text in before
+    assert text_of(exercise).startswith("✗ Not yet.")
+    assert hint in text_of(exercise)
+    assert text_of(book.cells[-1]).startswith("✓ Solved.")
+
+
+def test_with_the_extras_the_last_lesson_runs_both_agents(execute):
+    shown = text_of(*execute(*read(LESSONS[-1]).cells).cells)
+    assert "We will write to you." in shown
+    assert "Order 1042 has shipped." in shown
+    assert "%pip" not in shown
+
+
+def test_the_count_goes_on_in_a_new_kernel(execute):
+    (cell,) = tagged(read("07-recovery"), "restart")
+    reach = "while len(run.text.split()) < {}:\n    run.wait(0.05)\nprint(run.id, len(chat.runs))"
+    first = execute(cell.source, reach.format(2))
+    second = execute(cell.source, reach.format(6), "print(run.text, chat.incidents[0].kind)")
+    assert text_of(first.cells[1]) == text_of(second.cells[1])
+    assert re.fullmatch(r"1 2 3 4 5 6 [\d ]*continue\n", text_of(second.cells[2]))
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_lesson_is_clean_and_leads_to_the_next(lesson):
+    book = read(lesson)
+    nbformat.validate(book)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in book.cells)
+    links = re.findall(r"\]\((.*?)\.ipynb\)", "".join(cell.source for cell in book.cells))
+    assert set(LESSONS[LESSONS.index(lesson) + 1 :][:1]) <= set(links) <= set(LESSONS)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_what_a_lesson_says_to_click_is_a_label_in_the_widgets(lesson):
+    root = COURSE.parent
+    files = [*(root / "js").rglob("*.ts*"), *(root / "chat_nb" / "_view").rglob("*.py")]
+    sources = "".join(file.read_text(encoding="utf-8") for file in files)
+    steps = "".join(cell.source for cell in tagged(read(lesson), "try-it"))
+    labels = set(re.findall(r"\*\*(.+?)\*\*", steps)) - {"Try it"}
+    assert steps
+    assert not [label for label in labels if not re.search(rf"""["'>\s]{label}\b""", sources)]
