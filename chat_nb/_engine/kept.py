@@ -20,9 +20,9 @@ class Kept:
 
 
 def _outline(middleware: object) -> dict[str, str]:
-    # A copy, because a run on another thread may add to it.
-    attributes = dict(getattr(middleware, "__dict__", {}))
-    return {name: _gist(value) for name, value in attributes.items()}
+    """With its class's attributes, as `self` reaches those too."""
+    attributes = {**vars(type(middleware)), **getattr(middleware, "__dict__", {})}
+    return {name: _gist(value) for name, value in attributes.items() if not name.startswith("__")}
 
 
 def _gist(value: object) -> str:

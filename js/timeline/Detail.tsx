@@ -168,13 +168,13 @@ function Kept({ kept }: Pick<CallDetail, "kept">) {
 
 function Body({ missing, changes, before, after, printed, traceback }: Contents) {
   if (missing) return <div class="cn-muted">{NOT_KEPT}</div>;
+  const Input = changes || traceback ? Folded : Text;
   return (
     <>
       {changes && <Diff changes={changes} />}
       {printed && <Text label="Printed or logged" text={printed} />}
       {traceback && <Text label="Traceback" text={traceback} />}
-      {before && !changes && <Text label="Went in" text={before} />}
-      {before && changes && <Folded label="Went in" text={before} />}
+      {before && <Input label="Went in" text={before} />}
       {after && <Folded label="Came out" text={after} />}
     </>
   );
@@ -250,7 +250,7 @@ export function facts({ kind, start, end, first, label, about, state }: Span): s
   return [
     kind === "model" && label,
     first !== undefined && `first after ${duration(first - start)}`,
-    end === undefined ? "running" : end > start && duration(end - start),
+    end === undefined ? !state && "running" : end > start && duration(end - start),
     state !== "ok" && state,
     about,
   ]

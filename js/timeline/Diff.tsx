@@ -2,6 +2,13 @@ import type { Change } from "./model";
 
 const TAGS = { "=": "span", "-": "del", "+": "ins" } as const;
 
+const BLANKS: Record<string, string> = { " ": "␣", "\n": "↵", "\t": "⇥" };
+
+/** A change to nothing but white space could not be seen otherwise. */
+function visible(words: string): string {
+  return words.trim() ? words : words.replace(/\s/g, (blank) => BLANKS[blank] ?? "␣");
+}
+
 export function Diff({ changes }: { changes: Change[] }) {
   return (
     <div class="cn-tl-diff cn-mono">
@@ -11,7 +18,7 @@ export function Diff({ changes }: { changes: Change[] }) {
           <span class={text ? "cn-tl-quoted" : undefined}>
             {pieces.map(([sign, words]) => {
               const Tag = TAGS[sign];
-              return <Tag>{words}</Tag>;
+              return <Tag>{sign === "=" ? words : visible(words)}</Tag>;
             })}
           </span>
         </div>

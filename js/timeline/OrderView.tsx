@@ -120,7 +120,7 @@ function Pager({ page, pages, turnTo }: { page: number; pages: number; turnTo(to
 }
 
 function SpanRow({ span, doc, pick }: TableProps & { span: Span }) {
-  const call = span.ref as number;
+  const [call, about] = [span.ref as number, facts(span)];
   return (
     <tr class="cn-tl-aside" data-kind={span.kind}>
       <td colSpan={2 + (doc.get<Lane[]>("lanes")?.length ?? 0)}>
@@ -133,8 +133,8 @@ function SpanRow({ span, doc, pick }: TableProps & { span: Span }) {
             {PREFIXES[span.kind]}
             {span.label}
           </b>
-        )}{" "}
-        {facts(span)}
+        )}
+        {about && ` · ${about}`}
       </td>
     </tr>
   );
@@ -251,7 +251,7 @@ function CellView({ cell, chosen, pick }: TableProps & { cell: Cell }) {
           }
         />
       )}
-      {time >= NOTABLE_SECONDS && <span class="cn-muted">{duration(time)}</span>}
+      {time >= NOTABLE_SECONDS && <span class="cn-tl-look">({duration(time)})</span>}
     </>
   );
 }

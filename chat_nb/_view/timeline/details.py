@@ -1,5 +1,6 @@
 """One thing in full. Only here does `journal.raw` reach a browser, and only when asked for."""
 
+import re
 from bisect import bisect_right
 from typing import Any
 
@@ -17,6 +18,7 @@ from chat_nb._view.timeline.diff import changes, shown, words
 from chat_nb._view.timeline.fold import Fold
 
 _NEIGHBOURHOOD = 2000
+_ENGINE_FRAME = re.compile(r'^  File ".*chat_nb._engine.\w+\.py", .*\n(?:    .*\n)*', re.MULTILINE)
 
 
 def hook_call(journal: Journal, fold: Fold, index: int) -> Plain:
@@ -59,7 +61,8 @@ def _place(fold: Fold, call: Call) -> str:
 
 def _contents(hook: str, found: Detail) -> Plain:
     before, after = found.before, found.after
-    contents: Plain = {"printed": shown(found.printed), "traceback": shown(found.traceback or "")}
+    traceback = _ENGINE_FRAME.sub("", found.traceback or "")
+    contents: Plain = {"printed": shown(found.printed), "traceback": shown(traceback)}
     if hook == "on_chunk":
         contents["changes"] = _chunk_changes(before, [before] if after is None else after)
     elif after:

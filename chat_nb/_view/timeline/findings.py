@@ -15,11 +15,12 @@ _FIRST_DECISION_WINS = ("on_before_tool_call", "on_should_continue")
 def findings(journal: Journal, fold: Fold) -> list[Plain]:
     """Each has a `tone`, a `text`, and perhaps the `call` that shows it."""
     found = [f for site, tally in fold.totals.items() for f in _faults(journal, fold, site, tally)]
+    found.sort(key=lambda finding: finding["tone"] != "red")
     found += _repeated_prompts(journal, fold)
     if journal.closed:  # until then, a hook that has not been reached may yet be
         found += _pre_empted(journal, fold)
         found += _clean_up(journal, fold)
-    return [*found, *_missed_clean_up(journal), *_turning_points(fold)]
+    return [*found, *_missed_clean_up(journal), *_recoveries(fold), *_verdicts(journal, fold)]
 
 
 def _faults(journal: Journal, fold: Fold, site: int, tally: Tally) -> Iterator[Plain]:
@@ -83,14 +84,19 @@ def _missed_clean_up(journal: Journal) -> Iterator[Plain]:
             yield {"tone": "amber", "text": text}
 
 
-def _turning_points(fold: Fold) -> Iterator[Plain]:
+def _recoveries(fold: Fold) -> Iterator[Plain]:
     recoveries = [span for span in fold.spans.all if span.kind == "recovery"]
     for span in recoveries[-_RECOVERIES_LISTED:]:
         yield {"tone": "blue", "text": f"Recovery at {seconds(span.start)}. {span.about}."}
     if (more := len(recoveries) - _RECOVERIES_LISTED) > 0:
         yield {"tone": "blue", "text": f"Order lists {counted(more, 'earlier attempt')}."}
+
+
+def _verdicts(journal: Journal, fold: Fold) -> Iterator[Plain]:
+    """Order has every verdict. Where nobody thought of detaching, it is no finding."""
+    in_question = journal.is_stored or (journal.driver and journal.driver.verdict)
     for span in fold.spans.all:
-        if span.kind in ("detached", "closed"):
+        if span.kind == "detached" or (span.kind == "closed" and in_question):
             yield {"tone": "grey", "text": f"Detach verdict: {span.label}, {span.about}."}
 
 

@@ -75,6 +75,9 @@ class Spans:
             case "paused":
                 before = f"before {journal.trace.name_of(data['site'])}"
                 self._begin(Span("pause", at, None, "paused", before))
+                for span in self.open.values():
+                    if span.kind == "tool" and span.ref in journal.raw.results:
+                        span.state = "returned"  # it ends only once its result has left the hooks
             case "unpaused":
                 self._end("pause", None, at)
             case "queued":
@@ -123,7 +126,8 @@ class Spans:
         if status in OPEN_INCIDENT and ("recovery", None) not in self.open:
             self._begin(Span("recovery", at, None, "recovery", f"{cause}: {data['kind']}"))
         if status not in ("detected", "scheduled"):
-            self._end("recovery", None, at)
+            untried = f"{cause}: {'gave up' if status == 'exhausted' else 'not tried again'}"
+            self._end("recovery", None, at, about="" if status == "attempting" else untried)
         if status in _RECOVERY_ENDS:
             self._instant(status, at, _RECOVERY_ENDS[status], data.get("reason") or "")
 

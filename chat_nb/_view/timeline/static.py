@@ -16,9 +16,7 @@ _MAX_LINES = 8
 _MAX_WORDS = 160
 # A later glyph covers an earlier one. All are in the common monospaced fonts.
 _GLYPHS = "·░█|o*!x"
-_LEGEND = (
-    "░ waiting, █ working, | chunks, o observed, * changed, ! blocked the loop, x dropped or raised"
-)
+_LEGEND = "░ waiting, █ working, | chunks, o passed on, * changed, ! blocked, x dropped or raised"
 _INSTANTS = ("stop", "released", "completed", "exhausted", "attached")
 
 

@@ -56,7 +56,7 @@ def test_a_swallowed_chunk(bench):
     expect(button(lane(row(order, '"1042"'), 3), "passed on")).to_be_visible()
     button(lane(lost, 1), "dropped").click()
     expect(detail(widget)).to_contain_text(re.compile(r"Tidy.*chunk 3.*cell \d+, line 2"))
-    assert detail(widget).locator("del").text_content() == " "
+    expect(detail(widget).locator("del")).to_have_text("␣")
 
 
 def test_a_blocking_call(bench):

@@ -69,6 +69,7 @@ def test_a_call_has_its_output_its_traceback_and_its_place_in_the_source():
     call = probe.example("raised")
     assert call["printed"] == "printed\nWARNING mine: logged\n"
     assert 'raise RuntimeError("boom")' in call["traceback"]
+    assert call["traceback"].count("File ") == 1
     line = Noisy.on_start.__code__.co_firstlineno
     assert probe.topic()["sites"][call["site"]]["where"] == f"test_detail.py, line {line}"
     assert looks(*probe.rows("on_start")) == [{"raised": 1, "printed": 1}, {"unreached": 1}]
@@ -76,15 +77,17 @@ def test_a_call_has_its_output_its_traceback_and_its_place_in_the_source():
 
 def test_a_call_shows_what_earlier_runs_left_on_self():
     class Counts(Middleware):
+        runs = 0
+
         def __init__(self):
-            self.limit, self.runs, self.text = 5, 0, ""
+            self.limit, self.text = 5, ""
 
         def on_finish(self, ctx, info):
             self.runs += 1
             self.text += info.text
 
     chat = Chat(Scripted("abc"), middleware=[Counts()])
-    chat.ask("first")
+    assert Probe(chat.ask("first")).example("passed")["kept"][0] == ["runs", "0", "1"]
     assert Probe(chat.ask("second")).example("passed")["kept"] == [
         ["runs", "1", "2"],
         ["text", "3 characters", "6 characters"],

@@ -63,10 +63,8 @@ def test_time_has_the_model_the_tools_and_each_middleware(virtual):
         ("on_abort", 8, 8.5),
     ]
     assert probe.spans("stop")[0]["label"] == "Stop pressed"
-    assert probe.findings() == [
-        "on_abort ran to its end in Save (500 ms).",
-        "Detach verdict: closed, by an explicit stop.",
-    ]
+    assert probe.spans("closed")[0]["about"] == "by an explicit stop"
+    assert probe.findings() == ["on_abort ran to its end in Save (500 ms)."]
 
 
 def test_no_such_hook_passed_on_and_never_reached_differ_and_follow_the_order():
@@ -250,11 +248,17 @@ def test_each_recovery_is_marked(virtual):
     assert "Recovery at 2.00 s" in probe.static().html
 
 
-def test_the_detach_verdict_names_who_set_it(tmp_path):
-    class Keep(Middleware):
-        def on_chunk(self, ctx, chunk):
-            ctx.detach()
+class Keep(Middleware):
+    def on_chunk(self, ctx, chunk):
+        ctx.detach()
 
+
+def test_a_detach_that_a_stop_overruled_is_pointed_out(virtual):
+    probe = timed(virtual, Scripted(["a", math.inf]), middleware=[Keep()], stop_at=1)
+    assert probe.findings() == ["Detach verdict: closed, by an explicit stop."]
+
+
+def test_the_detach_verdict_names_who_set_it(tmp_path):
     async def main():
         chat = Chat(Scripted("a b"), middleware=[Keep()], name="c", store=tmp_path / "c.db")
         async with chat.stream("go") as stream:
@@ -277,7 +281,16 @@ def test_a_turn_that_gave_up_says_why(virtual):
             await run
         return Probe(run)
 
-    assert virtual(main()).spans("exhausted")[0]["about"] == "max_attempts_exceeded"
+    probe = virtual(main())
+    assert probe.spans("exhausted")[0]["about"] == "max_attempts_exceeded"
+    assert [text.split(": ")[1] for text in probe.findings()] == ["retry.", "retry.", "gave up."]
+
+
+def test_a_tool_has_returned_while_a_breakpoint_holds_its_result():
+    chat = Chat(Scripted(LOOK_UP, "ok"), tools=[find_order], middleware=[Recorder()])
+    chat.break_at(hook="on_after_tool_call")
+    probe = Probe(chat.start("go").wait())
+    assert [span.get("state") for span in probe.topic()["open"]] == ["returned", None]
 
 
 def test_the_wait_for_a_person_is_not_the_tools_time():
