@@ -1,6 +1,7 @@
 """What a store costs: throughput, the lag before text may be shown, and the time to open a chat."""
 
 import asyncio
+import gc
 import itertools
 import statistics
 import sys
@@ -97,6 +98,7 @@ def fill(path, others):
 
 
 def open_wanted(path):
+    gc.collect()  # or the collector's rhythm may fall on one of the two stores
     began = time.process_time()
     chat = make_chat(0, name="wanted", store=path)
     assert len(chat.messages) == 2 * TURNS

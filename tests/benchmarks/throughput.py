@@ -145,9 +145,10 @@ def cost_of_a_chunk(chunks):
 def growth():
     sizes, spawn = (CHUNKS, 10 * CHUNKS), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh:
-        short, long = fresh.map(cost_of_a_chunk, sizes)
+        costs = list(fresh.map(cost_of_a_chunk, sizes * 3))
+    short, long = min(costs[::2]), min(costs[1::2])
     for chunks, (microseconds, resident) in zip(sizes, (short, long), strict=True):
-        print(f"A chunk of {chunks:,} costs {microseconds:.1f} µs and {resident:.0f} bytes")
+        print(f"A chunk of {chunks:,} costs {microseconds:.1f} µs and {resident:.0f} bytes at best")
     time_ratio, memory_ratio = long[0] / short[0], long[1] / short[1]
     print(f"  time {time_ratio:.2f} times, memory {memory_ratio:.2f} times (target under {LINEAR})")
     return max(time_ratio, memory_ratio) < LINEAR
