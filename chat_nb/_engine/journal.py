@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ag_ui.core import BaseEvent, RunStartedEvent, TextMessageContentEvent
+from pydantic import BaseModel
 
 from chat_nb._engine.errors import ChatError
 from chat_nb._engine.model import Usage
@@ -30,7 +31,10 @@ Size = tuple[int, int]
 """A number of entries and a number of hook calls."""
 
 _TEXT_FIELDS = vars(TextMessageContentEvent(message_id="", delta=""))
-_set = object.__setattr__
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[f"__{slot}__"].__set__
+    for slot in ("dict", "pydantic_fields_set", "pydantic_extra", "pydantic_private")
+)
 
 
 def new_id() -> str:
@@ -41,10 +45,10 @@ def text_event(message_id: str, delta: str) -> TextMessageContentEvent:
     """As the constructor would make it, in half the time: there is nothing here to validate."""
     event, fields = object.__new__(TextMessageContentEvent), _TEXT_FIELDS.copy()
     fields["message_id"], fields["delta"] = message_id, delta
-    _set(event, "__dict__", fields)
-    _set(event, "__pydantic_fields_set__", {"message_id", "delta"})
-    _set(event, "__pydantic_extra__", {})
-    _set(event, "__pydantic_private__", None)
+    _set_fields(event, fields)
+    _set_given(event, {"message_id", "delta"})
+    _set_extra(event, {})
+    _set_private(event, None)
     return event
 
 

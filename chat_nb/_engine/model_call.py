@@ -16,6 +16,7 @@ from chat_nb._engine.foreign import AgentHost, ForeignAgent
 from chat_nb._engine.journal import Journal, text_event
 from chat_nb._engine.model import Request, Usage
 from chat_nb._engine.raw import Take
+from chat_nb._engine.snapshot import well_formed
 from chat_nb._engine.source import Source
 
 if TYPE_CHECKING:
@@ -121,7 +122,8 @@ class ModelCall:
 
     async def _read(self, stream: AsyncIterator[Any]) -> None:
         """This loop runs for every chunk, so plain text takes the shortest way through it."""
-        run, source, take, clock = self._run, self._source, self._take, self._journal.clock
+        run, journal, source, take = self._run, self._journal, self._source, self._take
+        clock, dispatch = journal.clock, run.dispatch.__call__
         slice_began = clock()
         while not take.complete:
             run.check()
@@ -132,25 +134,38 @@ class ModelCall:
                 continue
             try:
                 output = await anext(stream)
-                if source.in_text and type(output) is str and output:
-                    events: list[BaseEvent] = [text_event(source.message_id, output)]
-                    take.outputs.append(output)
-                else:
-                    events = self._unpack(output)
-                self._chunks += len(events)
+                is_text = source.in_text and type(output) is str and output
+                events = None if is_text else self._unpack(output)
             except StopAsyncIteration:
                 events = self._finish()
             except Exception as error:
                 raise _SourceFailed(error) from error
             self._silent_since = math.inf
-            for event in events:
-                if self._host:
-                    self._host.observe(event)
-                run.deliver(await run.dispatch(kinds.CHUNK, event))
-                if run.reader_asks:
-                    await run.pace()
-            if self._host and self._usage:
-                await self._report_usage()
+            if events is not None:
+                await self._emit(events)
+                continue
+            self._chunks += 1
+            take.outputs.append(output)
+            chunks = await dispatch(kinds.CHUNK, event := text_event(source.message_id, output))
+            # The event itself comes back only if no hook did anything to it.
+            untouched = chunks and chunks[0][0] is event
+            is_open = journal.transcript.text_id == source.message_id
+            if untouched and is_open and not (run.stopping or journal.write_error):
+                journal.append_text(well_formed(output))
+            else:
+                run.deliver(chunks)
+            if run.reader_asks:
+                await run.pace()
+
+    async def _emit(self, events: list[BaseEvent]) -> None:
+        run = self._run
+        for event in events:
+            if self._host:
+                self._host.observe(event)
+            run.deliver(await run.dispatch(kinds.CHUNK, event))
+            await run.pace()
+        if self._host:
+            await self._report_usage()
 
     def _unpack(self, output: Any) -> list[BaseEvent]:
         if not self._take.outputs:
@@ -162,6 +177,7 @@ class ModelCall:
             self._count(output)
             return []
         events = self._source.events(output)
+        self._chunks += len(events)
         self._take.outputs += [event.model_copy(deep=True) for event in events]
         return events
 

@@ -42,6 +42,17 @@ def test_pieces_keep_their_order_when_only_some_are_changed():
     assert deltas(run.events) == list("acdde")
 
 
+def test_text_whose_start_was_dropped_is_opened_again_and_made_well_formed():
+    class NoStart(Middleware):
+        def on_chunk(self, ctx, chunk):
+            first_text = getattr(chunk, "delta", None) == "a"
+            return [] if chunk.type == "TEXT_MESSAGE_START" or first_text else None
+
+    run = Chat(Scripted(["a", "b", "c\ud800"]), middleware=[NoStart()]).ask("Go")
+    assert run.events[1].type == "TEXT_MESSAGE_START"
+    assert deltas(run.events) == ["b", "c?"]
+
+
 async def test_stream_lets_other_tasks_run_and_takes_one_loop_turn_a_chunk(monkeypatch):
     async def count_turns():
         while True:
