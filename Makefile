@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := pytest -q -n 2 --dist loadfile
 
+# Without cached bytecode, every kernel and server that a test starts compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-lowest test-model soak picture bench setup bundle browser lint
 
 demo: setup

@@ -183,8 +183,10 @@ class Recoverer(Keeper):
 
 
 def gave_up(incident: Incident) -> str:
-    detail = f" ({incident.error})" if incident.error else ""
-    return (
-        f"{CAUSES[incident.cause]}{detail}, and recovery gave up ({incident.reason}). "
-        f"{incident.explanation} The partial answer is kept: chat.resume() continues it."
-    )
+    cause = (incident.error or CAUSES[incident.cause]).rstrip(".")
+    if incident.error and incident.cause != "stalled":  # a stall's error says it all
+        cause = f"{CAUSES[incident.cause]}: {cause}"
+    advice = "chat.resume() tries again."
+    if incident.kind == "continue":
+        advice = "The partial answer is kept, and chat.resume() continues it."
+    return f"{cause}. Recovery gave up ({incident.reason}). {incident.explanation} {advice}"

@@ -87,7 +87,7 @@ class Camera:
 def main():
     with jupyterlab(SCALE) as lab:
         notebook = lab.open(SETUP, 'run = chat.ask("Who do I write to about order 1042?")')
-        notebook.page.set_viewport_size({"width": 1050, "height": 1600})
+        notebook.page.set_viewport_size({"width": 1200, "height": 1600})
         notebook.run(0)
         notebook.start(1)
         widget = notebook.widget(1)

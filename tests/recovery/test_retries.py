@@ -189,7 +189,7 @@ def test_giving_up_keeps_the_partial_and_says_why(virtual, settings, reason):
         recovery = Recovery(**settings, on_exhausted=on_exhausted)
         chat = chat_with(model, middleware=[recorder], recovery=recovery)
         run = chat.start("go")
-        with pytest.raises(ChatError, match=f"recovery gave up .{reason}") as raised:
+        with pytest.raises(ChatError, match=f"Recovery gave up .{reason}") as raised:
             await run
         assert raised.value.__cause__ is dropped
         assert (run.status, run.reason, chat.messages[-1].content) == ("error", reason, "so far")
