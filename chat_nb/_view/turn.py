@@ -14,6 +14,8 @@ from chat_nb._view.turns import is_open
 
 LATEST = 160
 """How many characters of a child's text its card shows."""
+SECONDS_A_CHILD = 0.01
+"""The more cards stream at once, the less often each is redrawn."""
 
 LABELS = {
     "running": "Running",
@@ -35,6 +37,7 @@ class TurnSource:
         self._has_model = not getattr(scope.controls, "is_archive", False)
         self._journal = scope.journal(run_id)
         self._parts = Parts(self._journal)
+        self._children_due = 0.0
         self._settled_at: tuple[Size, bool] | None = None
 
     def update(self, doc: Document) -> bool:
@@ -57,7 +60,8 @@ class TurnSource:
         doc.put("head", head)
         doc.put("stats", self._stats())
         doc.put("pending", pending)
-        self._follow_children(doc)
+        if not still_open or journal.now() >= self._children_due:
+            self._follow_children(doc)
         self._settled_at = None if still_open else seen
         return still_open
 
@@ -77,7 +81,9 @@ class TurnSource:
         }
 
     def _follow_children(self, doc: Document) -> None:
-        for row in list(self._journal.transcript.rows.values()):
+        rows = list(self._journal.transcript.rows.values())
+        self._children_due = self._journal.now() + min(len(rows) * SECONDS_A_CHILD, 0.25)
+        for row in rows:
             card = self._parts.cards.get(row["call"])
             child = self._journal.children.get(row["id"])
             if card and child:

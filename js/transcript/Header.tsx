@@ -57,8 +57,12 @@ export function Figures({ run }: { run: string }) {
     first_token !== null && `first token ${duration(first_token)}`,
     tokens && `${count(tokens[0], "token")} in, ${tokens[1].toLocaleString("en")} out`,
     took !== null && duration(took),
-  ];
-  return <span class="cn-figures cn-muted">{figures.filter(Boolean).join(" · ")}</span>;
+  ].filter(Boolean);
+  return (
+    <span class="cn-figures cn-muted">
+      {figures.flatMap((figure, index) => [index > 0 && " · ", <span key={index}>{figure}</span>])}
+    </span>
+  );
 }
 
 /** Step, Resume and Stop, as far as they apply. */

@@ -34,8 +34,8 @@ export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] })
         <StatusPill run={run} />
         <Title name={head.chat} model={head.model} scripted={head.scripted} />
         {head.replays && <span class="cn-tag">replay</span>}
+        <Figures run={run} />
         <div class="cn-end">
-          <Figures run={run} />
           <ContinueButton run={run} />
           {!open && <CopyButton runs={runs} kind="plain" />}
           <RunActions key={run} run={run} />
