@@ -11,6 +11,7 @@ import {
   describe,
   FLAG_ROW,
   type Flag,
+  fitsAt,
   flagsOf,
   markAt,
   ROW,
@@ -113,7 +114,7 @@ export function TimeView({ run, doc, zoom, chosen, pick }: Props) {
         <div class="cn-tl-rows" style={{ height: `${(names.length + lanes.length) * ROW}px` }} />
         {ticks(scale).map(([time, label]) => (
           <div class="cn-tl-tick" style={{ left: `${scale.x(time)}px` }}>
-            <span>{label}</span>
+            {fitsAt(label, scale.x(time), scale) && <span>{label}</span>}
           </div>
         ))}
         <Canvas {...{ marks, sites, scale }} top={hooksTop} height={lanes.length * ROW} />

@@ -100,6 +100,11 @@ export function describe([start, end, , code, calls]: Mark, site: Site): string 
   return `${site.hook} · ${LOOKS[effectOf(code)].words} · ${size}${flag}`;
 }
 
+/** Whether a centred label is whole. A clipped "25.4 s" would read as "5.4 s". */
+export function fitsAt(label: string, x: number, scale: Scale): boolean {
+  return Math.min(x, scale.width - x) >= (label.length * CHARACTER_PIXELS) / 2;
+}
+
 export function boxOf(start: number, end: number, scale: Scale) {
   const left = Math.max(0, scale.x(start));
   const right = Math.min(scale.width, scale.x(end));

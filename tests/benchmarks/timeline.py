@@ -20,7 +20,8 @@ from tests.view.timeline.probe import Probe, Watch
 SIZES = (100_000, 1_000_000)
 ZOOM_AND_PAN = """async (plot) => {
     const frame = () => new Promise(requestAnimationFrame);
-    const keys = [..."++++++++++++"].flatMap((key) => [key, ...Array(9).fill("ArrowRight")]);
+    const pans = ["ArrowRight", "ArrowLeft", "ArrowLeft", "ArrowRight"];
+    const keys = Array.from({length: 12}, () => ["+", ...pans, ...pans]).flat();
     const gaps = [];
     for (let last = await frame(); keys.length; ) {
         plot.dispatchEvent(new KeyboardEvent("keydown", {key: keys.shift(), bubbles: true}));
@@ -52,6 +53,11 @@ def cpu_seconds(work):
     return time.process_time() - began
 
 
+def slowest_ms(requests):
+    """The median of three each, as one may pay for a garbage collection of the whole heap."""
+    return 1000 * max(statistics.median(map(cpu_seconds, [each] * 3)) for each in requests)
+
+
 def in_the_kernel(chunks):
     run = ask(chunks)
     probe = Probe(run)
@@ -68,8 +74,8 @@ def in_the_kernel(chunks):
         partial(probe.ask, "hook_totals"),
         partial(probe.ask, "hook_call", call=state["calls"] // 2),
     ]
-    figures["slowest zoom, ms"] = 1000 * max(map(cpu_seconds, zooms))
-    figures["slowest table or detail, ms"] = 1000 * max(map(cpu_seconds, tables))
+    figures["slowest zoom, ms"] = slowest_ms(zooms)
+    figures["slowest table or detail, ms"] = slowest_ms(tables)
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "run.jsonl")
         figures["export .jsonl, s"] = cpu_seconds(partial(run.export, log))
@@ -86,9 +92,20 @@ def in_the_browser(lab, chunks):
     status(widget).filter(has_text="Finished").wait_for(timeout=600_000)
     nb.wait()
     nb.page.wait_for_timeout(3000)  # the saved copy, and whatever Jupyter does with it
-    gaps = widget.get_by_role("application").evaluate(ZOOM_AND_PAN)
+    plot = widget.locator(".cn-tl-plot").element_handle()
+    plot.scroll_into_view_if_needed()
+    devtools = lab.context.new_cdp_session(nb.page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy():
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    before, gaps = busy(), plot.evaluate(ZOOM_AND_PAN)
+    spent = busy() - before
     nb.close()
     return {
+        "main thread per frame, ms": 1000 * spent / len(gaps),
         "median frame, ms": statistics.median(gaps),
         "95th percentile frame, ms": statistics.quantiles(gaps, n=20)[-1],
     }
@@ -107,20 +124,15 @@ def main():
     print(f"{'Chunks':30}", *(f"{size:>10,}" for size in SIZES))
     for name in large:
         print(f"{name:30} {small[name]:10.2f} {large[name]:10.2f}")
+    growths = {"fold, s": 13, "export .jsonl, s": 13, "load, s": 13, "sent, kB": 3}
     met = [
-        check(f"Growth of {name.split(',')[0]} for ten times the chunks", growth, target)
-        for name, target in {
-            "fold, s": 13,
-            "export .jsonl, s": 13,
-            "load, s": 13,
-            "sent, kB": 3,
-        }.items()
-        for growth in [large[name] / small[name]]
+        check(f"Ten times the chunks, growth of {name}", large[name] / small[name], target)
+        for name, target in growths.items()
     ]
     limits = {
         "slowest zoom, ms": 150,
         "slowest table or detail, ms": 150,
-        "95th percentile frame, ms": 34,
+        "main thread per frame, ms": 16,
     }
     met += [check(f"At a million, {name}", large[name], limit) for name, limit in limits.items()]
     return 0 if all(met) else 1
