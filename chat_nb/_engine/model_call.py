@@ -160,6 +160,7 @@ class ModelCall:
     async def _emit(self, events: list[BaseEvent]) -> None:
         run = self._run
         for event in events:
+            self._chunks += 1
             if self._host:
                 self._host.observe(event)
             run.deliver(await run.dispatch(kinds.CHUNK, event))
@@ -177,7 +178,6 @@ class ModelCall:
             self._count(output)
             return []
         events = self._source.events(output)
-        self._chunks += len(events)
         self._take.outputs += [event.model_copy(deep=True) for event in events]
         return events
 
