@@ -148,6 +148,7 @@ def test_a_breakpoint_from_the_widget_pauses_the_next_run_until_it_is_removed():
     probe = Probe(run)
     probe.ask("unpause")
     until(lambda: run.paused and getattr(run.paused.value, "delta", None))
+    until(lambda: run.status == "paused")
     row = probe.rows()[-1]
     assert (row["paused"], row["result"], row["cells"][1]) == (True, "chunk 2", {"next": True})
     assert looks(row)[0] == {"changed": 1}

@@ -290,6 +290,7 @@ def test_a_tool_has_returned_while_a_breakpoint_holds_its_result():
     chat = Chat(Scripted(LOOK_UP, "ok"), tools=[find_order], middleware=[Recorder()])
     chat.break_at(hook="on_after_tool_call")
     probe = Probe(chat.start("go").wait())
+    until(lambda: probe.topic()["paused"] and len(probe.topic()["open"]) == 2)
     assert [span.get("state") for span in probe.topic()["open"]] == ["returned", None]
 
 
@@ -299,7 +300,9 @@ def test_the_wait_for_a_person_is_not_the_tools_time():
 
     run = Chat(Scripted(ToolCall("pay", {"eur": 1}), "ok"), tools=[pay]).ask("go")
     probe = Probe(run)
-    assert [span["label"] for span in probe.topic()["open"]] == ["waiting for approval: pay"]
+    until(
+        lambda: [span["label"] for span in probe.topic()["open"]] == ["waiting for approval: pay"]
+    )
     run.pending[0].approve()
     run.wait()
     wait, ran = probe.spans("wait", "tool")
