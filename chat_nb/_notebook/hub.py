@@ -157,10 +157,12 @@ class Hub:
         """nbclient keeps only the updates that are made before a cell ends."""
         self._in_cell = False
         self._send_patches()
+        attended, cell = kernel.attended(), kernel.cell_id()
         with self.lock:
             for stage in self.stages.values():
                 for output in stage.outputs:
-                    if output.stale and not output.streaming:
+                    can_wait = attended and output.cell != cell
+                    if output.stale and not (can_wait or output.streaming):
                         output.refresh()
             self._sweep(spare_lent=False)
 

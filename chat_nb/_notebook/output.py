@@ -10,6 +10,8 @@ from chat_nb._view.scope import Scope
 from chat_nb._view.static import Static, StaticCopy
 
 QUIET_SECONDS = 0.3
+HTML_A_SECOND = 200_000
+"""A long copy holds up the browser, so it waits that much longer for the next question."""
 MID_RUN_LIMIT = 20_000
 """A running answer is copied now and then until its HTML is this long, then only at its end."""
 
@@ -44,7 +46,7 @@ class Output:
     def due(self, now: float) -> bool:
         if not self.streaming:
             self._patience = 1.0
-            return now - self._changed_at >= QUIET_SECONDS
+            return now - self._changed_at >= QUIET_SECONDS + len(self._shown.html) / HTML_A_SECOND
         if now - self._stale_since < self._patience or len(self._shown.html) > MID_RUN_LIMIT:
             return False
         self._patience *= 2

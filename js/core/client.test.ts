@@ -35,6 +35,14 @@ test("a repeated patch is applied once", async () => {
   expect(text()).toBe("abc");
 });
 
+test("a repeated snapshot changes no signal", async () => {
+  const whole = (): Patch => ({ topic: "t", n: 7, open: false, state: { text: ["a"] } });
+  const { client, text } = await following(whole());
+  const before = text();
+  client.receive([whole()]);
+  expect(text()).toBe(before);
+});
+
 test("a gap is asked for, and nothing past it shows meanwhile", async () => {
   const { client, request, text } = await following(snapshot(7, "a"));
   request.mockResolvedValueOnce([append(8, "b"), append(9, "c")]);

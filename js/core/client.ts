@@ -45,8 +45,9 @@ export class Client {
 
   /** Keep `topic` up to date until the returned function is called. */
   follow(topic: string): () => void {
-    this.#followers.set(topic, (this.#followers.get(topic) ?? 0) + 1);
-    this.#ask(topic);
+    const others = this.#followers.get(topic) ?? 0;
+    this.#followers.set(topic, others + 1);
+    if (!others) this.#ask(topic);
     return () => {
       const left = (this.#followers.get(topic) ?? 1) - 1;
       if (left) this.#followers.set(topic, left);

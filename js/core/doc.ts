@@ -32,7 +32,7 @@ export class Doc {
   /** Apply `patch` if it is the next one. Repeats are ignored, and a gap sets `behind`. */
   apply(patch: Patch): void {
     const { state, ops } = patch;
-    if (state) batch(() => this.#replace(state));
+    if (state && this.n !== patch.n) batch(() => this.#replace(state));
     else if (ops && this.n === patch.n - 1) batch(() => this.#change(ops));
     else {
       if (this.n === null || patch.n > this.n) this.behind = true;

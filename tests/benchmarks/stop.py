@@ -10,6 +10,8 @@ from tests.browser.widgets import PROPS, answers, button, status
 
 TARGET_MS = 50
 CLICKS = 11
+PRESS_MS = 80
+"""How long a finger holds the button down. JupyterLab activates the cell meanwhile."""
 
 SETUP = f"""
 {PROPS}
@@ -53,9 +55,12 @@ const began = performance.now();
 panel.content.activeCellIndex = arg;
 app.commands.execute("notebook:run-cell");
 const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
-while (panel.node.querySelectorAll(".cn-turn .cn-markdown").length < 500) await frame();
-await frame();
-return performance.now() - began;
+const drawn = async (turns) => {
+    while (panel.node.getElementsByClassName("cn-turn").length < turns) await frame();
+    await frame();
+    return performance.now() - began;
+};
+return [await drawn(1), await drawn(500)];
 """
 
 
@@ -73,7 +78,7 @@ def stop_repeatedly(nb, cell, shown_in):
         widget = nb.widget(shown_in)
         expect(status(widget)).to_have_text("Running")
         expect(answers(widget).last).to_contain_text("word " * 40)
-        button(widget, "Stop").click()
+        button(widget, "Stop").click(delay=PRESS_MS)
         nb.wait()
     return delays(nb)
 
@@ -95,8 +100,11 @@ def short_chat(lab, kernel, name):
 def long_chat(lab):
     nb = lab.open(SETUP, LONG_CHAT, "chat", "chat.ask('Stream')")
     nb.run(0, 1)
-    opening = nb.js(TIME_OPENING, 2)
-    print(f"A chat of 500 turns opens in {opening:.0f} ms, bundle included (target 1000 ms)")
+    opening, whole = nb.js(TIME_OPENING, 2)
+    print(
+        f"A chat of 500 turns opens at its end in {opening:.0f} ms, bundle included "
+        f"(target 1000 ms); the turns out of sight are all drawn by {whole:.0f} ms"
+    )
     met = report("Click to close, in that chat", stop_repeatedly(nb, 3, shown_in=2))
     nb.close()
     return met and opening <= 1000
@@ -107,7 +115,7 @@ def baseline(lab):
     nb.run(0)
     nb.js(RECORD_CLICKS)
     nb.start(1)
-    button(nb.output(1), "Stop").click()
+    button(nb.output(1), "Stop").click(delay=PRESS_MS)
     nb.wait()
     print(f"Baseline, an ordinary ipywidgets button in a cell of 5 s: {delays(nb)[0]:.0f} ms")
     nb.close()

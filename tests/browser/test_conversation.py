@@ -73,6 +73,29 @@ def test_the_composer_works_while_another_cell_runs(notebook, cue):
     assert prompts == ["one\ntwo", "second", "third"]
 
 
+def test_a_long_chat_opens_at_its_end_and_shows_every_turn(notebook):
+    nb = notebook(
+        f"""
+        {PROPS}
+        chat = Chat(Scripted(*(f"Answer {{n}}" for n in range(131))))
+        for n in range(130):
+            async with chat.stream("Hi") as stream:
+                async for chunk in stream: ...
+        chat
+        """
+    )
+    nb.run(0)
+    chat = nb.widget(0)
+    expect(answers(chat)).to_have_text([f"Answer {n}" for n in range(130)])
+    expect(answers(chat).last).to_be_in_viewport()
+    log(chat).press("Home")
+    expect(answers(chat).first).to_be_in_viewport()
+    chat.get_by_role("textbox").fill("One more")
+    button(chat, "Send").click()
+    expect(chat.get_by_text("Answer 130")).to_be_in_viewport()
+    expect(nb.output(0).locator(".chat-nb-static")).to_contain_text("Answer 130")
+
+
 def test_keys_stay_in_the_widget_until_escape(notebook):
     nb = notebook(f"{PROPS}\nchat = Chat(play('Half', STALL))\nchat", "print('never run')")
     nb.run(0)
