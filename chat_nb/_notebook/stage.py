@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass
@@ -69,9 +70,14 @@ class Stage:
                 self.hub.wire.pace(1)
                 view = {"version_major": 2, "version_minor": 1, "model_id": widget.model_id}
                 kernel.shell().display_pub.publish({WIDGET_VIEW: view, "text/plain": ""})
-        self.hub.flush()  # first, so that the browser draws while a long chat's copy is made
+            display = self.hub.new_display()
+        self.hub.flush()
+        # Last and without the lock, so that the browser draws while a long chat's copy is made.
+        output = Output(self.view.scope, topic, display, live)
         with self.hub.lock:
-            self.outputs.append(Output(self.view.scope, topic, self.hub.new_display(), live))
+            output.notice({topic}, time.monotonic())  # it may have changed meanwhile
+            self.outputs.append(output)
+        self.hub.wake()
 
     def widget(self, topic: str) -> ChatWidget:
         """The same widget each time, for as long as it is open."""

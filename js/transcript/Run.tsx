@@ -1,4 +1,5 @@
-import { type Signal, useSignal } from "@preact/signals";
+import { signal } from "@preact/signals";
+import { useMemo } from "preact/hooks";
 import { useDoc } from "../core/context";
 import { RunActions, Timeline } from "../timeline";
 import { Answer, CopyButton } from "./Answer";
@@ -17,15 +18,13 @@ export function Run({ topic }: { topic: string }) {
 /** Any one run in full: header, transcript, waiting calls and timeline. */
 export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] }) {
   const head = useDoc(`turn:${run}`).get<Head>("head");
-  const inspected = useSignal<{ run: string; latest: string } | null>(null);
-  const selected: Signal<number | null> = useSignal(null);
+  // A mark in the text from before a Continue belongs to that earlier run's timeline.
+  const [inspected, selected] = useMemo(() => [signal(run), signal<number | null>(null)], [run]);
   if (!head) return null;
   const runs = [...earlier, run];
   const open = isOpen(head.status);
-  // A mark in the text from before a Continue belongs to that earlier run's timeline.
-  const shown = inspected.value?.latest === run ? inspected.value.run : run;
   const select = (marked: string, call: number) => {
-    inspected.value = { run: marked, latest: run };
+    inspected.value = marked;
     selected.value = call;
   };
   return (
@@ -46,7 +45,7 @@ export function Turn({ run, earlier = [] }: { run: string; earlier?: string[] })
         <Answer runs={runs} onMark={select} />
       </Scroller>
       <Pending run={run} />
-      <Timeline key={shown} run={shown} selected={selected} />
+      <Timeline key={inspected.value} run={inspected.value} selected={selected} />
     </>
   );
 }
