@@ -1,33 +1,20 @@
 import { useDoc } from "../core/context";
-import { LiveControls, StatusPill, Title } from "../transcript/Header";
+import { ChatHeading, LiveControls } from "../transcript/Header";
 import { Pending } from "../transcript/Pending";
 import { Scroller } from "../transcript/Scroller";
-import { Pill } from "../ui/Pill";
 import { Composer } from "./Composer";
 import { Turns } from "./Turns";
 import "./chat.css";
 
 /** Every turn of a chat, and a box to type in. */
 export function Conversation({ composer = true }: { composer?: boolean }) {
-  const about = useDoc("about");
   const chat = useDoc("chat");
   const current = chat.get<string | null>("current");
   const runs = chat.get<string[]>("turns");
   return (
     <>
       <div class="cn-bar">
-        {current ? (
-          <StatusPill run={current} />
-        ) : (
-          <span role="status">
-            <Pill tone="grey">Ready</Pill>
-          </span>
-        )}
-        <Title
-          name={about.get("name")}
-          model={about.get("model")}
-          scripted={about.get("scripted")}
-        />
+        <ChatHeading current={current} />
         <div class="cn-end">{current && <LiveControls run={current} />}</div>
       </div>
       <div class="cn-chat">

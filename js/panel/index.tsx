@@ -1,7 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 import { useDoc } from "../core/context";
-import { ContinueButton, LiveControls, StatusPill, Title } from "../transcript/Header";
-import { Pill } from "../ui/Pill";
+import { ChatHeading, ContinueButton, LiveControls } from "../transcript/Header";
 import { Columns } from "./Columns";
 import { Stop } from "./Stop";
 import { address, call } from "./server";
@@ -17,18 +16,7 @@ export function Panel() {
   return (
     <>
       <div class="cn-bar">
-        {current ? (
-          <StatusPill run={current} />
-        ) : (
-          <span role="status">
-            <Pill tone="grey">Ready</Pill>
-          </span>
-        )}
-        <Title
-          name={about.get("name")}
-          model={about.get("model")}
-          scripted={about.get("scripted")}
-        />
+        <ChatHeading current={current} />
         <div class="cn-end">
           <InspectorLink store={about.get("store")} chat={about.get("name")} />
           {current && detached && !doc.get("resumes") && <ContinueButton run={current} />}

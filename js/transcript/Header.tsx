@@ -49,6 +49,23 @@ export function Title(props: { name?: string | null; model?: string; scripted?: 
   );
 }
 
+/** How a whole chat's bar begins: the status of its `current` run, and its title. */
+export function ChatHeading({ current }: { current?: string | null }) {
+  const about = useDoc("about");
+  return (
+    <>
+      {current ? (
+        <StatusPill run={current} />
+      ) : (
+        <span role="status">
+          <Pill tone="grey">Ready</Pill>
+        </span>
+      )}
+      <Title name={about.get("name")} model={about.get("model")} scripted={about.get("scripted")} />
+    </>
+  );
+}
+
 export function Figures({ run }: { run: string }) {
   const stats = useDoc(`turn:${run}`).get<Stats>("stats");
   if (!stats) return null;

@@ -12,7 +12,7 @@ from tests.manual import ROOT
 
 TARGET = ROOT / "docs" / "images" / "demo.gif"
 SCALE = 1.5
-SETUP = r'''
+SETUP = r"""
 import asyncio
 from chat_nb import Chat, Middleware, ToolCall, Usage, models
 from chat_nb.middleware import Redact
@@ -44,7 +44,7 @@ model = models.Scripted(
 )
 middleware = [Guard(), Redact(r"[\w.]+@[\w.]+\w", "[email]"), Save()]
 chat = Chat(model, name="support", tools=[find_order], middleware=middleware)
-'''
+"""
 
 
 class Camera:
