@@ -99,7 +99,7 @@ export class Painter {
     const copy = box("button", ["Copy"], {
       type: "button",
       class: "cn-button cn-quiet",
-      "aria-label": "Copy code",
+      title: "Copy this code",
     });
     const bar = box("div", [box("span", [language]), copy], { class: "cn-code-bar" });
     return box("div", [bar, box("pre", [box("code", code)])], { class: "cn-code" });

@@ -27,13 +27,9 @@ const WORDS: Record<string, string> = {
   error: "failed",
 };
 
-export function wordFor(state: string): string {
-  return WORDS[state] ?? state;
-}
-
 /** The status of an incident or a node. Once the kernel is gone, nothing looks alive. */
 export function State({ is }: { is: string }) {
   const tone = TONES[is] ?? "grey";
   const stale = useClient().link === "gone" && tone === "blue";
-  return <Pill tone={stale ? "grey" : tone}>{stale ? `was ${is}` : wordFor(is)}</Pill>;
+  return <Pill tone={stale ? "grey" : tone}>{stale ? `was ${is}` : (WORDS[is] ?? is)}</Pill>;
 }

@@ -4,7 +4,7 @@ import { useClient } from "../core/context";
 import type { Doc } from "../core/doc";
 import { Action } from "../ui/Action";
 import type { Node } from "./document";
-import { State, wordFor } from "./State";
+import { State } from "./State";
 import { Stop } from "./Stop";
 
 const ITEM = '[role="treeitem"]';
@@ -93,7 +93,6 @@ function Item({ id, unfolds, ...shared }: Shared & { id: string; unfolds: boolea
   return (
     <div
       role="treeitem"
-      aria-label={spoken(node)}
       aria-expanded={expanded}
       aria-selected={isOpened}
       data-status={node.status}
@@ -114,13 +113,6 @@ function Item({ id, unfolds, ...shared }: Shared & { id: string; unfolds: boolea
       )}
     </div>
   );
-}
-
-/** It leaves out the text and the time, which a screen reader would repeat at every change. */
-function spoken({ name, task, status, reason, child }: Node): string {
-  return [task ? `${name}: ${task}` : name, wordFor(status), reason, child]
-    .filter(Boolean)
-    .join(", ");
 }
 
 /** Move the focus as `key` asks. False if it is not a key of the tree's. */
@@ -156,7 +148,8 @@ function Row({ doc, id, node }: { doc: Doc; id: string; node: Node }) {
           {node.stops && <Stop run={id} stopping={node.status === "stopping"} />}
         </span>
       </div>
-      <div class="cn-pn-line cn-muted">
+      {/* A screen reader would repeat the node at every change. Opening it gives all of this. */}
+      <div class="cn-pn-line cn-muted" aria-hidden="true">
         <span class="cn-pn-latest">
           <bdi dir="ltr">
             <Live doc={doc} name={`text:${id}`} />

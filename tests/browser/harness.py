@@ -262,8 +262,11 @@ class Notebook:
         """What axe-core finds serious or critical in the widgets on the page."""
         if not self.page.evaluate("'axe' in window"):
             self.page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
-        found = self.page.evaluate("axe.run('.chat-nb').then((result) => result.violations)")
-        serious = [v for v in found if v["impact"] in ("serious", "critical")]
+        # JupyterLab's body has no height, so axe would take everything for hidden and skip it.
+        self.page.evaluate("document.body.style.height = '100vh'")
+        found = self.page.evaluate("axe.run('.chat-nb')")
+        assert "color-contrast" in [rule["id"] for rule in found["passes"]]
+        serious = [v for v in found["violations"] if v["impact"] in ("serious", "critical")]
         return [(v["id"], node["html"]) for v in serious for node in v["nodes"]]
 
     def close(self):

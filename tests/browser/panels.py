@@ -24,8 +24,9 @@ def cards(widget):
 
 def node(widget, name):
     """By its name and task, as in `reader: gRPC`."""
-    pattern = re.escape(name).replace("/", r"\/")  # Playwright puts it between slashes
-    return widget.get_by_role("treeitem", name=re.compile(f"^{pattern},"))
+    agent, task = map(re.escape, name.split(": ", 1))
+    pattern = rf"^\W*{agent}\W+{task}\W".replace("/", r"\/")  # Playwright puts it between slashes
+    return widget.get_by_role("treeitem", name=re.compile(pattern))
 
 
 def row(widget, name):

@@ -48,7 +48,7 @@ def test_an_answer_is_rendered_and_never_becomes_markup(notebook, server):
     expect(log(widget).locator("a, b, u, img")).to_have_count(0)
     expect(answer.get_by_role("cell")).to_have_text(["Tea", "$5"])
     expect(answer.locator(".hljs-string")).to_have_text('"$HOME"')
-    button(answer, "Copy code").click()
+    button(answer, "Copy").click()
     expect(answer).to_contain_text("Copied")
     assert nb.page.evaluate("navigator.clipboard.readText()") == 'print("$HOME", 1 < 2)'
     nb.js("Object.defineProperty(navigator, 'clipboard', {configurable: true})")  # as over HTTP
