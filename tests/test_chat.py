@@ -1,6 +1,7 @@
 import asyncio
 import math
 import threading
+import traceback
 
 import pytest
 
@@ -169,3 +170,16 @@ def test_on_disconnect(virtual, monkeypatch, policy, views, status):
         await run
 
     virtual(main())
+
+
+def test_a_failures_traceback_begins_in_the_callers_own_code():
+    async def broken(request):
+        yield "Half"
+        raise KeyError("order")
+
+    chat = Chat(broken)
+    with pytest.raises(ChatError) as caught:
+        chat.ask("Hi")
+    frames = traceback.extract_tb(caught.value.__cause__.__traceback__)
+    assert [frame.name for frame in frames] == ["broken"]
+    assert chat.runs[0]._journal.transcript.failure["traceback"].count("File ") == 1

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Sequence
+from types import TracebackType
 from typing import Literal, TypedDict
 
 Fault = Literal["dropped", "stalled", "truncated", "rate_limited", "server_error", "unreachable"]
@@ -62,9 +63,18 @@ def message_of(error: BaseException) -> str:
     return scrub(str(error)) or type(error).__name__
 
 
+def telling_frames(error: BaseException) -> TracebackType | None:
+    """Its traceback from where it leaves chat_nb. All of it, if it may be a fault of chat_nb's."""
+    rest = error.__traceback__
+    while rest and str(rest.tb_frame.f_globals.get("__name__")).startswith("chat_nb."):
+        rest = rest.tb_next
+    return rest if rest or isinstance(error, ChatError) else error.__traceback__
+
+
 def describe(error: BaseException) -> Failure:
+    lines = traceback.format_exception(type(error), error, telling_frames(error))
     return {
         "type": type(error).__name__,
         "message": message_of(error),
-        "traceback": scrub("".join(traceback.format_exception(error))),
+        "traceback": scrub("".join(lines)),
     }

@@ -18,7 +18,7 @@ from chat_nb._engine.capture import SINK, capturing
 from chat_nb._engine.conversation import extend, turn_messages
 from chat_nb._engine.deferred import Deferred
 from chat_nb._engine.dispatch import Dispatcher, Item
-from chat_nb._engine.errors import ChatError, TeardownError, message_of
+from chat_nb._engine.errors import ChatError, TeardownError, message_of, telling_frames
 from chat_nb._engine.journal import Journal
 from chat_nb._engine.loops import running_loop, wake
 from chat_nb._engine.model import ToolCall
@@ -260,6 +260,7 @@ class Run:
             else:
                 text = f"{self.culprit or 'The model'} raised {type(cause).__name__}: {text}"
             lines.insert(0, ending.message or text)
+            cause.__traceback__ = telling_frames(cause)
         if self.problems:
             errors = [problem for _, problem in self.problems]
             raise TeardownError("\n".join(lines), errors) from cause or errors[0]
