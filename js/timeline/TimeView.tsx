@@ -13,6 +13,7 @@ import {
   type Flag,
   fitsAt,
   flagsOf,
+  MAX_FLAG_ROWS,
   markAt,
   ROW,
   rowsOf,
@@ -179,7 +180,8 @@ function BarBox({ bar, top, chosen }: { bar: Bar; top: number; chosen: boolean }
 }
 
 function FlagLine({ flag }: { flag: Flag }) {
-  const style = { left: `${flag.x}px`, top: `${Math.max(0, flag.level) * FLAG_ROW + 2}px` };
+  const level = flag.level < 0 ? MAX_FLAG_ROWS : flag.level; // with no label, below all labels
+  const style = { left: `${flag.x}px`, top: `${level * FLAG_ROW + 2}px` };
   return (
     <div class="cn-tl-flag" data-kind={flag.kind} style={style}>
       {flag.level >= 0 && <span data-flipped={flag.flipped}>{flag.label}</span>}

@@ -8,7 +8,7 @@ export const FLAG_ROW = 16;
 /** A call at least this wide is a bar rather than a point. */
 export const BAR_PIXELS = 10;
 const MAX_TRACKS = 5;
-const MAX_FLAG_ROWS = 3;
+export const MAX_FLAG_ROWS = 3;
 const CHARACTER_PIXELS = 6.4;
 const SPELLS = ["recovery", "pause", "wait", "queue"];
 const FLAGS = ["stop", "released", "detached", "attached", "completed", "exhausted", "late"];

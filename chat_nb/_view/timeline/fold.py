@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from chat_nb._engine.detail import detail
-from chat_nb._engine.journal import Journal
+from chat_nb._engine.journal import Entry, Journal
 from chat_nb._engine.notes import Note
 from chat_nb._engine.trace import BLOCKED, PRINTED, Effect
 from chat_nb._engine.transcript import Plain
@@ -85,13 +85,20 @@ class Ending:
     status: str
 
 
+def is_chunk(journal: Journal, entry: Entry) -> bool:
+    """Notes are not, nor are the events of the run's own agent tools, which pass no hook."""
+    agent_tool = getattr(entry, "subagent_run_id", None)
+    return not isinstance(entry, Note) and agent_tool not in journal.transcript.rows
+
+
 class Fold:
     """It keeps no reference to its journal, whose lifetime it shares."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.entries = self.calls = 0
-        self.note_indexes: list[int] = []
+        self.non_chunks: list[int] = []
+        """The indexes of the entries that are no chunk."""
         self.marks = Marks()
         self.spans = Spans()
         self.totals: dict[int, Tally] = {}
@@ -132,10 +139,12 @@ class Fold:
     def _take_entries(self, journal: Journal, stop: int) -> None:
         counted = self.entries
         for index, entry in enumerate(journal.entries[self.entries : stop], self.entries):
+            if type(entry) is str or is_chunk(journal, entry):
+                continue
+            self.spans.count_chunks(index - counted)
+            counted = index + 1
+            self.non_chunks.append(index)
             if type(entry) is Note:
-                self.spans.count_chunks(index - counted)
-                counted = index + 1
-                self.note_indexes.append(index)
                 self._take_note(journal, entry, journal.times[index])
         self.spans.count_chunks(stop - counted)
         if stop > self.entries:

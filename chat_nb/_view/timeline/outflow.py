@@ -12,7 +12,7 @@ from ag_ui.core import BaseEvent
 from chat_nb._engine.journal import Entry, Journal
 from chat_nb._engine.notes import Note
 from chat_nb._view.timeline.diff import shown
-from chat_nb._view.timeline.fold import Fold, Pass
+from chat_nb._view.timeline.fold import Fold, Pass, is_chunk
 
 _MAX_CHUNKS = 24
 _MAX_CHARACTERS = 60
@@ -35,14 +35,15 @@ def _ends_a_pass(entry: Entry) -> bool:
 
 
 def chunks_in(fold: Fold, entries: range) -> int:
-    notes = fold.note_indexes
-    return len(entries) - (bisect_left(notes, entries.stop) - bisect_left(notes, entries.start))
+    others = fold.non_chunks
+    return len(entries) - (bisect_left(others, entries.stop) - bisect_left(others, entries.start))
 
 
 def spelled(journal: Journal, entries: range) -> list[str]:
     """The first few, each in short, so that a reader sees where the text was cut."""
     head = journal.entries[entries.start : min(entries.stop, entries.start + _MAX_CHUNKS)]
-    words = [_in_short(entry) for entry in head if not isinstance(entry, Note)]
+    events = [entry for entry in head if not isinstance(entry, Note)]
+    words = [_in_short(event) for event in events if is_chunk(journal, event)]
     return words + ["…"] * (len(entries) > _MAX_CHUNKS)
 
 

@@ -56,7 +56,7 @@ class TimelineSource:
         doc.append("spans", [span.wire() for span in spans])
         doc.put("open", [span.wire() for span in fold.spans.open.values()])
         doc.put("calls", fold.calls)
-        doc.put("notes", len(fold.note_indexes))
+        doc.put("notes", len(fold.non_chunks))
         doc.put("findings", findings(self._journal, fold))
 
 

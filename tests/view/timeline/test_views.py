@@ -79,6 +79,15 @@ def test_no_such_hook_passed_on_and_never_reached_differ_and_follow_the_order():
     assert chunks(Drop("b"), Starter(), Watch()) == [dropping, None, {"passed": 4, "unreached": 1}]
 
 
+def test_the_events_of_an_agent_tool_are_not_counted_as_chunks():
+    reader = Chat(Scripted("Read."), name="reader").as_tool()
+    model = Scripted([ToolCall("reader", {"task": task}) for task in "ab"], "Done.")
+    probe = Probe(Chat(model, tools=[reader], middleware=[Watch()]).ask("go"))
+    for row in probe.rows("on_chunk"):
+        taken, _, given, _ = row["result"].split()
+        assert taken == given
+
+
 def test_unfolded_chunks_show_what_came_out_and_the_uneventful_stay_folded():
     class Split(Middleware):
         def on_chunk(self, ctx, chunk):
