@@ -22,8 +22,14 @@ from chat_nb._engine.source import Source
 if TYPE_CHECKING:
     from chat_nb._engine.run import Run
 
-TIME_SLICE = 0.005
-"""A model that never waits must still leave the loop to other runs this often."""
+TIME_SLICE = 0.012
+"""A model that never waits must still leave the loop to other runs this often.
+
+It is well over Python's switch interval of 5 ms. Each turn of the loop drops and retakes the GIL,
+which restarts that interval, so quicker turns would starve the threads that draw and hear clicks.
+"""
+LARGEST_BATCH = 1000
+"""Chunks. A model this far ahead of the store waits for it."""
 
 
 def abandon_attempt(journal: Journal, error: str, chunks: int = 0) -> None:
@@ -124,11 +130,14 @@ class ModelCall:
         """This loop runs for every chunk, so plain text takes the shortest way through it."""
         run, journal, source, take = self._run, self._journal, self._source, self._take
         clock, dispatch = journal.clock, run.dispatch.__call__
-        slice_began = clock()
+        slice_began, stored = clock(), 0
         while not take.complete:
             run.check()
             self._silent_since = began = clock()
             if began - slice_began > TIME_SLICE:
+                if self._chunks - stored >= LARGEST_BATCH:
+                    run.commit()
+                    stored = self._chunks
                 await asyncio.sleep(0)
                 slice_began = clock()
                 continue

@@ -70,7 +70,8 @@ async def _end_work(run: Run) -> None:
         if not run.unwinding:
             run.worker.cancel()
         tasks[run.worker] = ("", False)
-    journal.readable()
+    # The stop is stored at once, but behind the closing of every stream in a tree.
+    asyncio.get_running_loop().call_later(0, journal.readable)
     await settle([task for task, (_, ends_itself) in tasks.items() if not ends_itself], timeout)
     for task, (name, ends_itself) in tasks.items():
         if not task.done() and not ends_itself:

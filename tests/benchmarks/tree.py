@@ -5,6 +5,7 @@ import sys
 
 from playwright.sync_api import expect
 
+from tests.benchmarks.stop import PRESS_MS
 from tests.browser.harness import jupyterlab
 from tests.browser.panels import AGENTS
 from tests.browser.widgets import button, status
@@ -12,7 +13,7 @@ from tests.browser.widgets import button, status
 CHILDREN = 100
 CHUNKS_A_SECOND = 30
 SECONDS = 4
-ROUNDS = 3
+ROUNDS = 5
 FRAME_TARGET_MS = 50
 STOP_TARGET_MS = 250
 DROPPED = "IOPub message rate exceeded"
@@ -112,7 +113,7 @@ def one_round(nb):
     expect(texts.last).to_contain_text("word30")
     expect(texts).to_have_count(CHILDREN)
     usual, words = frames(nb)
-    button(panel.locator(".cn-bar"), "Stop").click()
+    button(panel.locator(".cn-bar"), "Stop").click(delay=PRESS_MS)
     nb.wait()
     expect(panel.locator('[role="treeitem"][data-status="aborted"]')).to_have_count(CHILDREN + 1)
     closed = nb.value("closed")

@@ -11,6 +11,8 @@ import pytest
 
 from chat_nb import Chat, ChatError, Middleware, Store, ToolCall, Usage
 from chat_nb._engine.errors import keep_secret
+from chat_nb._engine.journal import Journal
+from chat_nb._store import clerk
 from chat_nb._store.database import Database
 from chat_nb.models import Scripted
 from tests.support import ROOT, Recorder, deltas, until
@@ -268,3 +270,20 @@ def test_the_sample_of_format_1_opens_whole(path):
     assert [(call.name, call.args) for call in waiting.pending] == [("refund", {"id": 1042})]
     waiting.pending[0].deny("no")
     assert waiting.wait().text == "Refunded."
+
+
+def test_a_model_that_never_waits_does_not_run_far_ahead_of_the_store(tmp_path, monkeypatch):
+    now, behind, path = [0.0], [], tmp_path / "chats.db"
+    monkeypatch.setattr(Journal, "clock", staticmethod(lambda: now[0]))
+    monkeypatch.setattr(clerk, "INTERVAL", 3600)  # as if its thread were starved
+
+    async def flood(request):
+        for _ in range(5000):
+            now[0] += 0.0001
+            yield "a"
+        behind.append(5000 - len(Store(path).read("c")[0].text))
+
+    chat = Chat(flood, name="c", store=path)
+    chat.ask("Go")
+    chat.close()
+    assert behind[0] < 1200

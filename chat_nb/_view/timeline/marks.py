@@ -124,7 +124,7 @@ class Marks:
         found: list[Mark] = []
         for begin, after in pairwise([*self._groups, len(self.all)]):
             near = inside(self.all[begin:after])
-            if any(mark.count > 1 and mark.end - mark.start > 2 * grain for mark in near):
+            if any(_too_coarse(mark, grain) for mark in near):
                 calls = self._call_at(begin), self._call_at(after)
                 near = inside(gather(trace, *calls, lambda at: _reach(at, start, end, grain)))
             found += near
@@ -132,6 +132,11 @@ class Marks:
 
     def _call_at(self, place: int) -> int:
         return self.all[place].first if place < len(self.all) else self._calls
+
+
+def _too_coarse(mark: Mark, grain: float) -> bool:
+    """Uneventful calls are drawn as a row of ticks, whose places need be less exact."""
+    return mark.count > 1 and mark.end - mark.start > (2 if mark.code else 4) * grain
 
 
 def _reach(at: float, start: float, end: float, grain: float) -> float:

@@ -80,9 +80,18 @@ def test_no_such_hook_passed_on_and_never_reached_differ_and_follow_the_order():
 
 
 def test_the_events_of_an_agent_tool_are_not_counted_as_chunks():
-    reader = Chat(Scripted("Read."), name="reader").as_tool()
-    model = Scripted([ToolCall("reader", {"task": task}) for task in "ab"], "Done.")
-    probe = Probe(Chat(model, tools=[reader], middleware=[Watch()]).ask("go"))
+    class Notice(Middleware):
+        def on_chunk(self, ctx, chunk):
+            if chunk.type == "TOOL_CALL_RESULT":
+                found.set()
+
+    async def read(request):
+        await found.wait()
+        yield "Read."
+
+    found, tools = asyncio.Event(), [find_order, Chat(read, name="reader").as_tool()]
+    calls = [ToolCall("find_order", {"id": 1}), ToolCall("reader", {"task": "a"})]
+    probe = Probe(Chat(Scripted(calls, "Done."), tools=tools, middleware=[Notice()]).ask("go"))
     for row in probe.rows("on_chunk"):
         taken, _, given, _ = row["result"].split()
         assert taken == given
