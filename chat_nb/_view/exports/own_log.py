@@ -14,7 +14,7 @@ from chat_nb._engine.snapshot import well_formed
 from chat_nb._engine.trace import BLOCKED, PRINTED, RECORD, Effect
 from chat_nb._engine.transcript import Plain
 from chat_nb._view.exports.log import FORMAT, KEY
-from chat_nb._view.exports.shapes import MAX_SECONDS, check, check_note
+from chat_nb._view.exports.shapes import EVENT_TYPES, MAX_SECONDS, check, check_note
 
 MAX_TREE_DEPTH = 50
 MAX_LANES = 500
@@ -67,6 +67,8 @@ class OwnLog:
 
 def _name(event: Plain) -> str | None:
     """Of one of our CUSTOM events. The run's own have our metadata, whatever they are called."""
+    if event["type"] not in EVENT_TYPES:
+        raise ValueError(f"AG-UI has no event of the type {event['type'][:40]!r}")
     if event["type"] == "CUSTOM" and KEY not in (event.get("metadata") or ()):
         return str(event["name"]).removeprefix(f"{KEY}.")
     return None

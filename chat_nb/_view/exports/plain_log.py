@@ -4,16 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ag_ui.core import EventType
-
 from chat_nb._engine import gate
 from chat_nb._engine.errors import Failure, ModelError
 from chat_nb._engine.journal import Header, Journal, new_id
 from chat_nb._engine.serial import load_entry
 from chat_nb._engine.source import Source
 from chat_nb._engine.transcript import Plain, Status
+from chat_nb._view.exports.shapes import EVENT_TYPES
 
-_KNOWN = {kind.value for kind in EventType}
 _CUT_SHORT = "the log ends before the run does"
 _NAMES_LISTED = 5
 
@@ -33,7 +31,7 @@ class PlainLog:
         self._ending: tuple[Status, str | None, Failure | None] = ("aborted", _CUT_SHORT, None)
 
     def take(self, value: Plain) -> None:
-        if value["type"] not in _KNOWN:
+        if value["type"] not in EVENT_TYPES:
             self._unknown.add(value["type"][:40])
             return
         event: Any = load_entry(value)

@@ -83,6 +83,7 @@ def replacing(old, new):
         (replacing(b'"lane":0', b'"lane":"0"'), 2, "lane: Input should be a valid integer"),
         (replacing(b'"call":0,', b'"call":3,'), line_with("model_start"), "where 0 is due"),
         (replacing(b"chat_nb.note", b"chat_nb.nite"), 2, "no CUSTOM event named 'chat_nb.nite'"),
+        (replacing(b'"CUSTOM"', b'"custom"'), 2, "no event of the type 'custom'"),
         (replacing(b'"at":', b'"at":NaN,"was":'), 1, "NaN is not a number"),
         (replacing(b'"delta":"Write "', b'"delta":7'), line_with('"Write "'), "delta"),
         (replacing(b'calls","value":"', b'calls","value":"AAAA'), line_with(".calls"), "damaged"),
