@@ -69,8 +69,3 @@ def row_of(parent: Journal, child_id: str) -> Row:
     elif parent.closed and data["status"] == "starting":
         data.update(status="aborted", error="The agent never started.")
     return Row(**data)
-
-
-def rows_of(parent: Journal) -> list[Row]:
-    """Oldest first."""
-    return [row_of(parent, id) for id in list(parent.transcript.rows)]

@@ -28,7 +28,7 @@ class PydanticAI(Adapter):
         import pydantic_ai.ui.ag_ui  # now, and not later on the event loop
 
         if not isinstance(agent, pydantic_ai.agent.AbstractAgent):
-            raise UsageError(f"PydanticAI needs a pydantic_ai.Agent, not a {type(agent).__name__}.")
+            raise UsageError(f"PydanticAI needs a pydantic_ai.Agent, not {type(agent).__name__}.")
         self._agent = agent
         self._settings = {"deps": deps, "usage_limits": usage_limits, "infer_name": False}
         self.label = f"pydantic-ai:{agent.name or 'agent'}"

@@ -41,7 +41,7 @@ class Telemetry(Middleware):
         require("telemetry", "opentelemetry")
         if tracer_provider is not None and not hasattr(tracer_provider, "get_tracer"):
             raise UsageError(
-                f"Telemetry takes a TracerProvider, not a {type(tracer_provider).__name__}. "
+                f"Telemetry takes a TracerProvider, not {type(tracer_provider).__name__}. "
                 "Leave it out to use the global one."
             )
         self._provider = tracer_provider

@@ -11,7 +11,7 @@ export interface MathToken {
 export type Links = Record<string, { href: string; title?: string | null }>;
 
 /** Emphasis costs quadratic time at worst, so a longer paragraph is shown as plain text. */
-export const MAX_PARAGRAPH = 20_000;
+const MAX_PARAGRAPH = 20_000;
 
 // Pandoc's rule keeps prices as prices: no space inside either dollar, and no digit after.
 // Beyond it, a formula does not begin with punctuation, or with a number and then a word.

@@ -6,7 +6,7 @@ import type { Scale } from "./scale";
 export const ROW = 26;
 export const FLAG_ROW = 16;
 /** A call at least this wide is a bar rather than a point. */
-export const BAR_PIXELS = 10;
+const BAR_PIXELS = 10;
 const MAX_TRACKS = 5;
 export const MAX_FLAG_ROWS = 3;
 const CHARACTER_PIXELS = 6.4;

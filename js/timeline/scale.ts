@@ -6,7 +6,7 @@ export interface Range {
 }
 
 /** Pixels left free at each side, so that a mark at either end is whole. */
-export const PAD = 14;
+const PAD = 14;
 const NARROWEST = 1e-5;
 
 export interface Scale extends Range {

@@ -196,5 +196,5 @@ def test_runs_nest_under_the_callers_span_and_agent_tools_under_the_run(spans):
 
 def test_it_needs_no_provider_and_refuses_what_is_none(spans):
     assert Chat(Scripted("Hi"), middleware=[Telemetry()]).ask("Go").text == "Hi"
-    with pytest.raises(ChatError, match="takes a TracerProvider, not a Tracer"):
+    with pytest.raises(ChatError, match="takes a TracerProvider, not Tracer"):
         Telemetry(spans.provider.get_tracer("test"))

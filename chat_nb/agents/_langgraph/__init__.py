@@ -37,7 +37,7 @@ class LangGraph(Adapter):
         if not isinstance(agent, Pregel):
             raise UsageError(
                 f"LangGraph needs what create_agent() or a graph's .compile() returns, "
-                f"not a {type(agent).__name__}."
+                f"not {type(agent).__name__}."
             )
         if input is None and "messages" not in agent.channels:
             raise UsageError(
