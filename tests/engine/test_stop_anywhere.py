@@ -6,8 +6,9 @@ import sys
 import threading
 from contextlib import suppress
 
+import pytest
 from ag_ui import core as ag
-from hypothesis import given, settings
+from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 
 from chat_nb import Chat, ChatError, ToolCall, Usage, tool
@@ -174,12 +175,16 @@ def play(world):
         return runner.run(world.play())
 
 
-def test_every_stop_gives_one_terminal_hook_a_valid_history_and_no_leak():
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_stop_gives_one_terminal_hook_a_valid_history_and_no_leak(route):
     events, statuses, threads = {}, set(), set(threading.enumerate())
 
-    @settings(max_examples=30)
-    @given(scripts, st.sampled_from(ROUTES), st.booleans(), st.booleans())
-    def check(script, route, sequential, fails):
+    @seed(ROUTES.index(route))
+    @settings(max_examples=4)
+    @given(scripts, st.booleans(), st.booleans())
+    @example([["wait", "slow", "gated"]], False, False)  # every kind of wait
+    @example([["text"]], False, True)
+    def check(script, sequential, fails):
         whole = World(script, route, math.inf, sequential, fails)
         statuses.add(play(whole).status)
         for moment in range(1, whole.moments + 1):

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import chat_nb
 from tests.browser.debugger.parts import detail, findings, row, view
+from tests.browser.panels import node
 from tests.browser.widgets import answers, button, status
 from tests.view.exports.runs import SAMPLE
 
@@ -55,7 +56,7 @@ def test_a_loaded_run_is_shown_and_downloaded_in_each_format(bench, offline, tmp
     expect(row(view(page, "Totals"), "on_abort")).to_be_visible()
     for name in ("Replay", "Export", "Break here", "Continue"):
         expect(button(page, name)).to_have_count(0)
-    page.get_by_role("treeitem", name="checker: Check it").click()
+    node(page, "checker: Check it").click()
     expect(answers(page).last).to_have_text("True.")
     expect(page.locator(".cn-tl-names").last).to_contain_text("1 Save")
 
