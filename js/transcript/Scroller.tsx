@@ -63,10 +63,14 @@ function stickToBottom(el: HTMLElement): () => void {
     requestAnimationFrame(follow);
   });
   el.addEventListener("keydown", (event) => {
-    // The browser would glide to where the end was before skipped blocks got their real height.
-    if (event.key !== "End" || event.target !== el) return;
+    // The browser would glide, and fall short as skipped blocks get their real height.
+    if (!["Home", "End"].includes(event.key) || event.target !== el) return;
     event.preventDefault();
-    followAgain(el);
+    if (event.key === "End") followAgain(el);
+    else {
+      stuck = false;
+      el.scrollTop = 0;
+    }
   });
   el.addEventListener("click", ({ target }) => {
     // A fold that the reader opens should stay where they are looking.

@@ -1,3 +1,4 @@
+import ipykernel
 import pytest
 from playwright.sync_api import expect
 
@@ -18,7 +19,8 @@ def stop(widget):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "app", "version"), [("python3", "lab", "7"), ("ipykernel6", "notebook", "6")]
+    ("kernel", "app", "version"),
+    [("python3", "lab", ipykernel.__version__), ("ipykernel6", "notebook", "6")],
 )
 def test_stop_works_whatever_the_kernel_is_doing(notebook, cue, kernel, app, version):
     nb = notebook(
