@@ -18,6 +18,7 @@ from chat_nb._engine.breakpoints import PausedCall
 from chat_nb._engine.capture import SINK
 from chat_nb._engine.context import Context
 from chat_nb._engine.errors import UsageError, describe, message_of
+from chat_nb._engine.journal import text_event
 from chat_nb._engine.kept import Kept
 from chat_nb._engine.kinds import CHUNK, Kind, Misuse
 from chat_nb._engine.middleware import HOOKS, hooks_of, name_of, where
@@ -31,13 +32,29 @@ Item = tuple[Any, Any, Any, Authors | None]
 """A value on its way: the value, its frozen state, its snapshot, and who wrote its text."""
 
 
-@dataclass(slots=True)
+_pack = RECORD.pack
+
+
+@dataclass(slots=True, eq=False)
 class _Hook:
     call: Callable[[Context, Any], Any]
     site: int
     middleware: object
     ctx: Context
     authorship: Authorship = field(default_factory=Authorship)
+
+
+@dataclass(slots=True)
+class _Call:
+    """A hook call that has yet to be traced."""
+
+    hook: _Hook
+    start: float
+    duration: float
+    returned: Any
+    error: BaseException | None
+    stretch: float | None = None
+    """The longest that an async one held the loop."""
 
 
 def _without_value(function: Callable[[Context], Any], ctx: Context, _: None) -> Any:
@@ -50,8 +67,6 @@ class Dispatcher:
         self._journal = run.journal
         self._hooks: dict[str, list[_Hook]] = {hook: [] for hook in HOOKS}
         self._stepping = False
-        self._stretch = (-1.0, 0.0)
-        """The start of the latest async call, and the longest that it held the loop."""
         self.kept: dict[int, Kept] = {}
         """By lane, what its middleware held on `self` when the run began."""
         seen: Counter[str] = Counter()
@@ -76,90 +91,135 @@ class Dispatcher:
         """Pass `value` through every middleware's hook, and return what left the last.
 
         A stop ends the pass, and so does an exception. Terminal hooks are exempt from both.
-        This loop runs for every chunk and middleware, so the uneventful path stays inline.
         """
-        hooks = self._hooks[kind.name]
-        if not hooks:
+        if not self._hooks[kind.name]:
             return [(value, None, None, None)]
-        run, journal = self._run, self._journal
-        trace, clock, origin = journal.trace, journal.clock, journal.origin
-        inputs, records, view = journal.raw.inputs, trace.data, kind.view
-        breakpoints, pack, step = run.breakpoints, RECORD.pack, trace.steps
-        trace.steps += 1
-        frozen, snapshot = kind.freeze(value)
-        items: list[Item] = [(value, frozen, snapshot, None)]
-        viewed = live = None
-        if kind is CHUNK:  # its view is its own dicts, and so need not be taken after every call
-            viewed, live = items[0], view(value)
-        else:
+        trace = self._journal.trace
+        step, trace.steps = trace.steps, trace.steps + 1
+        item = (value, *kind.freeze(value), None)
+        if kind is not CHUNK:
             self._note_step(kind, step, label)
-        became: dict[int, list[Item]] = {}  # by id, the items that a hook did not just pass on
+        return await self._pass(kind, item, step, label, [])
+
+    def text(self, message_id: str, delta: str) -> Awaitable[list[Item]] | None:
+        """The same for a piece of text, but with nothing to await if every hook passes it on."""
+        run, trace, hooks = self._run, self._journal.trace, self._hooks["on_chunk"]
+        if not hooks:
+            return None
+        event = text_event(message_id, delta)
+        if run.stopping or run.breakpoints.active or self._stepping:
+            return self(CHUNK, event)
+        step, trace.steps = trace.steps, trace.steps + 1
+        fields = event.__dict__
+        item: Item = (event, (fields.copy(), {}), delta, None)
         printed: list[str] = []
         token = SINK.set(printed)
         try:
-            for hook in hooks:
-                for given in items:
-                    if run.stopping and not kind.terminal:
-                        run.check()
-                    item = given
-                    if breakpoints.active or self._stepping:
-                        item = await self._pause(kind, hook, given, step, label)
-                        became[id(given)] = [item]
-                    value, frozen, snapshot, _ = item
-                    error, start = None, clock() - origin
-                    trace.running = (hook.site, step, start)
-                    try:
-                        returned = hook.call(hook.ctx, value)
-                        if returned is not None and inspect.isawaitable(returned):
-                            returned = await self._await(kind, returned, start)
-                    except BaseException as raised:
-                        returned, error = None, raised
-                    duration = clock() - origin - start
-                    inputs.append(snapshot)
-                    if (
-                        (returned is None or returned is value)
-                        and error is None
-                        and duration < BLOCKING_SECONDS
-                        and not (printed or run.stopping)
-                        and (live if item is viewed else view(value)) == frozen
-                    ):
-                        records += pack(start, duration, step, hook.site, 0)
+            call = self._call(CHUNK, hooks, item, step, printed, (fields, event.__pydantic_extra__))
+        finally:
+            SINK.reset(token)
+        return self._pass(CHUNK, item, step, "", printed, call) if call else None
+
+    def _call(
+        self,
+        kind: Kind,
+        hooks: list[_Hook],
+        item: Item,
+        step: int,
+        printed: list[str],
+        live: Any = None,
+    ) -> _Call | None:
+        """Call hooks and trace them, up to one that does anything but pass the value on.
+
+        This loop runs for every chunk and middleware. `live` is a view that stays up to date.
+        """
+        run, journal = self._run, self._journal
+        trace, clock, origin = journal.trace, journal.clock, journal.origin
+        value, frozen, snapshot, _ = item
+        for hook in hooks:
+            start = clock() - origin
+            trace.running = (hook.site, step, start)
+            try:
+                returned = hook.call(hook.ctx, value)
+            except BaseException as error:
+                return _Call(hook, start, clock() - origin - start, None, error)
+            duration = clock() - origin - start
+            if (
+                (returned is not None and returned is not value)
+                or duration >= BLOCKING_SECONDS
+                or printed
+                or run.stopping
+                or (live or kind.view(value)) != frozen
+            ):
+                return _Call(hook, start, duration, returned, None)
+            journal.raw.inputs.append(snapshot)
+            trace.data += _pack(start, duration, step, hook.site, 0)
+        trace.running = None
+        return None
+
+    async def _pass(
+        self,
+        kind: Kind,
+        first: Item,
+        step: int,
+        label: str,
+        printed: list[str],
+        call: _Call | None = None,
+    ) -> list[Item]:
+        """Go through the hooks from the first, or from a `call` that has just been made."""
+        run, hooks, items = self._run, self._hooks[kind.name], [first]
+        token = SINK.set(printed)
+        try:
+            for hook in hooks[hooks.index(call.hook) :] if call else hooks:
+                given, items = items, []
+                for item in given:
+                    if call is None:
+                        if not kind.terminal:
+                            run.check()
+                        if run.breakpoints.active or self._stepping:
+                            item = await self._pause(kind, hook, item, step, label)
+                        call = self._call(kind, [hook], item, step, printed)
+                    if call is None:
+                        items.append(item)
                         continue
-                    passed = self._settle(kind, hook, item, returned, error, duration, printed)
+                    if call.returned is not None and inspect.isawaitable(call.returned):
+                        await self._complete(kind, call)
+                    passed, call = self._settle(kind, call, item, step, printed), None
                     if passed and kind.decides(passed[-1][0]):
                         return passed
-                    became[id(given)] = passed
-                if became:
-                    items = _replaced(items, became)
+                    items += passed
             return items
         finally:
-            trace.running = None
+            self._journal.trace.running = None
             SINK.reset(token)
 
     def _note_step(self, kind: Kind, step: int, label: str) -> None:
         place = {"phase": self._run.phase, "iteration": self._run.iteration}
         self._journal.note("step", step=step, hook=kind.name, label=label, **place)
 
-    def _await(self, kind: Kind, work: Awaitable[Any], start: float) -> Awaitable[Any]:
-        timed = self._timed(work, start)
+    async def _complete(self, kind: Kind, call: _Call) -> None:
+        """Await what an async hook returned."""
+        work: Awaitable[Any] = self._timed(call.returned, call)
         if kind.terminal:
-            return within(timed, self._run.plan.teardown_timeout, self._run.context)
-        return timed
+            work = within(work, self._run.plan.teardown_timeout, self._run.context)
+        try:
+            call.returned = await work
+        except BaseException as error:
+            call.returned, call.error = None, error
+        call.duration = self._journal.now() - call.start
 
     @types.coroutine
-    def _timed(self, work: Awaitable[Any], start: float) -> Generator[Any, Any, Any]:
+    def _timed(self, work: Awaitable[Any], call: _Call) -> Generator[Any, Any, Any]:
         """Await `work`, noting the longest that it held the loop between two suspensions."""
         steps: Any = work if inspect.isgenerator(work) else work.__await__()
-        resume, sent, now, longest = steps.send, None, self._journal.now, 0.0
-        began = start
+        resume, sent, now, began = steps.send, None, self._journal.now, call.start
         while True:
             try:
                 waiting_on = resume(sent)
             except StopIteration as done:
                 return done.value
             finally:
-                longest = max(longest, now() - began)
-                self._stretch = (start, longest)
+                call.stretch = max(call.stretch or 0.0, now() - began)
             try:
                 resume, sent = steps.send, (yield waiting_on)
             except BaseException as error:
@@ -167,22 +227,21 @@ class Dispatcher:
             began = now()
 
     def _settle(
-        self,
-        kind: Kind,
-        hook: _Hook,
-        item: Item,
-        returned: Any,
-        error: BaseException | None,
-        duration: float,
-        printed: list[str],
+        self, kind: Kind, call: _Call, item: Item, step: int, printed: list[str]
     ) -> list[Item]:
-        """Trace a call in which something happened, and return what goes on from it."""
-        run, journal = self._run, self._journal
-        site, step, start = journal.trace.running or (hook.site, journal.trace.steps - 1, 0.0)
-        name, index, passed = journal.trace.name_of(site), len(journal.trace), [item]
+        """Trace a call in which something may have happened, and return what goes on from it."""
+        run, journal, hook, error = self._run, self._journal, call.hook, call.error
+        index, passed = len(journal.trace), [item]
+        journal.raw.inputs.append(item[2])
+        blocked = (call.duration if call.stretch is None else call.stretch) >= BLOCKING_SECONDS
+        eventful = error or blocked or printed or run.stopping
+        if not eventful and call.returned is None and kind.view(item[0]) == item[1]:
+            journal.add_call(call.start, call.duration, step, hook.site, Effect.PASSED)
+            return passed
+        name = journal.trace.name_of(hook.site)
         if error is None:
             try:
-                values = kind.apply(item[0], returned)
+                values = kind.apply(item[0], call.returned)
                 passed = [(value, *kind.freeze(value), item[3]) for value in values]
             except Misuse as misuse:
                 error = UsageError(f"{name} {misuse}")
@@ -192,12 +251,11 @@ class Dispatcher:
             passed = _credit(hook.authorship, item, passed, index) if kind is CHUNK else passed
         if effect is Effect.RAISED and error:
             journal.raw.tracebacks[index] = describe(error)["traceback"]
-        stretch = self._stretch[1] if self._stretch[0] == start else duration
-        flags = BLOCKED * (stretch >= BLOCKING_SECONDS) | PRINTED * bool(printed)
+        flags = BLOCKED * blocked | PRINTED * bool(printed)
         if printed:
             journal.raw.printed[index] = printed.copy()
             printed.clear()
-        journal.add_call(start, duration, step, site, effect | flags)
+        journal.add_call(call.start, call.duration, step, hook.site, effect | flags)
         if summary:
             journal.note("effect", call=index, summary=summary)
         if error is None:
@@ -268,11 +326,6 @@ class Dispatcher:
                     "which counts as False."
                 )
         return False
-
-
-def _replaced(items: list[Item], became: dict[int, list[Item]]) -> list[Item]:
-    """It empties `became`."""
-    return [out for item in items for out in became.pop(id(item), [item])]
 
 
 def _credit(authorship: Authorship, item: Item, passed: list[Item], call: int) -> list[Item]:

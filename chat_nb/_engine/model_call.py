@@ -129,7 +129,7 @@ class ModelCall:
     async def _read(self, stream: AsyncIterator[Any]) -> None:
         """This loop runs for every chunk, so plain text takes the shortest way through it."""
         run, journal, source, take = self._run, self._journal, self._source, self._take
-        clock, dispatch = journal.clock, run.dispatch.__call__
+        clock, dispatch = journal.clock, run.dispatch
         slice_began, stored = clock(), 0
         while not take.complete:
             run.check()
@@ -155,14 +155,13 @@ class ModelCall:
                 continue
             self._chunks += 1
             take.outputs.append(output)
-            chunks = await dispatch(kinds.CHUNK, event := text_event(source.message_id, output))
-            # The event itself comes back only if no hook did anything to it.
-            untouched = chunks and chunks[0][0] is event
-            is_open = journal.transcript.text_id == source.message_id
-            if untouched and is_open and not (run.stopping or journal.write_error):
+            id = source.message_id
+            if eventful := dispatch.text(id, output):
+                run.deliver(await eventful)
+            elif journal.transcript.text_id == id and not (run.stopping or journal.write_error):
                 journal.append_text(well_formed(output))
             else:
-                run.deliver(chunks)
+                run.deliver([(text_event(id, output), None, None, None)])
             if run.reader_asks:
                 await run.pace()
 
