@@ -135,6 +135,7 @@ class Dispatcher:
         """
         run, journal = self._run, self._journal
         trace, clock, origin = journal.trace, journal.clock, journal.origin
+        inputs, records = journal.raw.inputs, trace.data
         value, frozen, snapshot, _ = item
         for hook in hooks:
             start = clock() - origin
@@ -152,8 +153,8 @@ class Dispatcher:
                 or (live or kind.view(value)) != frozen
             ):
                 return _Call(hook, start, duration, returned, None)
-            journal.raw.inputs.append(snapshot)
-            trace.data += _pack(start, duration, step, hook.site, 0)
+            inputs.append(snapshot)
+            records += _pack(start, duration, step, hook.site, 0)
         trace.running = None
         return None
 
@@ -234,8 +235,9 @@ class Dispatcher:
         index, passed = len(journal.trace), [item]
         journal.raw.inputs.append(item[2])
         blocked = (call.duration if call.stretch is None else call.stretch) >= BLOCKING_SECONDS
-        eventful = error or blocked or printed or run.stopping
-        if not eventful and call.returned is None and kind.view(item[0]) == item[1]:
+        returned_other = call.returned is not None and call.returned is not item[0]
+        eventful = error or blocked or printed or run.stopping or returned_other
+        if not eventful and kind.view(item[0]) == item[1]:
             journal.add_call(call.start, call.duration, step, hook.site, Effect.PASSED)
             return passed
         name = journal.trace.name_of(hook.site)

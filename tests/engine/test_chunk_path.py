@@ -71,3 +71,21 @@ async def test_stream_lets_other_tasks_run_and_takes_one_loop_turn_a_chunk(monke
         seen = [len(turns) async for chunk in stream if chunk.type == "TEXT_MESSAGE_CONTENT"]
     counter.cancel()
     assert seen == list(range(seen[0], seen[0] + 6))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_an_async_hook_among_sync_ones_is_called_once_and_in_its_turn(place):
+    class Later(Middleware):
+        async def on_chunk(self, ctx, chunk):
+            await asyncio.sleep(0)
+            if chunk.type == "TEXT_MESSAGE_CONTENT":
+                seen.append("async")
+            return chunk
+
+    seen, middleware = [], [OnText(lambda _, n=n: seen.append(n)) for n in range(2)]
+    order = [0, 1]
+    middleware.insert(place, Later())
+    order.insert(place, "async")
+    run = Chat(Scripted(["a", "b"]), middleware=middleware).ask("Go")
+    assert (seen, run.text) == (order * 2, "ab")
+    assert [call.effect for call in run.hooks] == ["passed"] * 12
