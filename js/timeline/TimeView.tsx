@@ -25,6 +25,8 @@ import { extent, panned, type Range, type Scale, scaleOf, ticks } from "./scale"
 import { useFetched } from "./useFetched";
 
 const NONE: never[] = [];
+/** Pixels. A mark this far outside the plot may still reach into it. */
+const OVERHANG = 10;
 const HELP =
   "Timeline. Plus and minus zoom, 0 shows the whole run, left and right pan, up and down select " +
   "hook calls. The Order tab has the same as a table.";
@@ -45,7 +47,9 @@ export function TimeView({ run, doc, zoom, chosen, pick }: Props) {
   const now = doc.get<number>("end") ?? 0;
   const whole = extent(withRelease(now, spans), doc.get<boolean>("live") ?? false);
   const scale = scaleOf(zoom.value ?? { start: 0, end: whole }, width);
-  const marks = useMarks(run, doc, zoom.value);
+  const all = useMarks(run, doc, zoom.value);
+  const [from, to] = [scale.time(-OVERHANG), scale.time(width + OVERHANG)];
+  const marks = useMemo(() => all.filter((m) => m[1] >= from && m[0] <= to), [all, from, to]);
 
   const { names, rows } = rowsOf(spans);
   const flags = flagsOf(spans, scale);
@@ -58,7 +62,7 @@ export function TimeView({ run, doc, zoom, chosen, pick }: Props) {
   ];
 
   const move = (by: number) => {
-    const call = chosen ? chosen.call + by : (marks.find((m) => m[0] >= scale.start)?.[5] ?? 0);
+    const call = chosen ? chosen.call + by : (all.find((m) => m[0] >= scale.start)?.[5] ?? 0);
     if (call >= 0 && call < (doc.get<number>("calls") ?? 0)) pick({ kind: "call", call });
   };
   const gestures = useGestures({ zoom, scale, whole, focus: chosen?.start, move });

@@ -117,7 +117,11 @@ def check(name, figure, target):
 
 
 def main():
-    small, large = (in_the_kernel(size) for size in SIZES)
+    # The short run is taken on both sides of the long one, because the machine's speed drifts.
+    before = [in_the_kernel(SIZES[0]) for _ in range(3)]
+    large = in_the_kernel(SIZES[1])
+    rounds = before + [in_the_kernel(SIZES[0]) for _ in range(3)]
+    small = {name: statistics.mean(each[name] for each in rounds) for name in large}
     with jupyterlab() as lab:
         for figures, size in zip((small, large), SIZES, strict=True):
             figures |= in_the_browser(lab, size)
