@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ag_ui.core import BaseEvent, Event
+from ag_ui.core import BaseEvent, Event, EventType
 from pydantic import TypeAdapter
 
 from chat_nb._engine.journal import Entry, Journal
@@ -12,6 +12,7 @@ from chat_nb._engine.notes import Note
 from chat_nb._engine.raw import Raw, Take
 from chat_nb._engine.snapshot import plain
 
+EVENT_TYPES = {kind.value for kind in EventType}
 _EVENT: TypeAdapter[BaseEvent] = TypeAdapter(Event)
 
 

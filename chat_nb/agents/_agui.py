@@ -14,6 +14,7 @@ from chat_nb._engine.errors import ModelError, keep_secret
 from chat_nb._engine.foreign import AgentHost
 from chat_nb._engine.kinds import to_messages
 from chat_nb._engine.model import Request, ToolCall, Usage
+from chat_nb._engine.serial import EVENT_TYPES
 from chat_nb._engine.source import Source
 from chat_nb._engine.transcript import NO_RESULT, Transcript
 from chat_nb.agents._base import Adapter, Turn
@@ -24,7 +25,6 @@ from chat_nb.models._extras import require
 
 _MAX_EVENT_BYTES = 16 * 2**20
 _CONNECT_SECONDS = 10
-_KNOWN = {kind.value for kind in ag.EventType}
 
 
 class AGUI(Adapter):
@@ -111,7 +111,7 @@ class AGUI(Adapter):
             return None
         try:
             fields = json.loads(data)
-            event = parse(fields) if fields["type"] in _KNOWN else None
+            event = parse(fields) if fields["type"] in EVENT_TYPES else None
         except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
             # The text is left out: it may hold what a middleware would have removed.
             raise ModelError(f"{self._host} sent an event that is not valid AG-UI.") from None

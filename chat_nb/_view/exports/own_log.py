@@ -9,12 +9,12 @@ from chat_nb._engine import gate
 from chat_nb._engine.journal import Header, Journal
 from chat_nb._engine.notes import Note
 from chat_nb._engine.raw import Raw
-from chat_nb._engine.serial import load_entry, load_raw
+from chat_nb._engine.serial import EVENT_TYPES, load_entry, load_raw
 from chat_nb._engine.snapshot import well_formed
 from chat_nb._engine.trace import BLOCKED, PRINTED, RECORD, Effect
 from chat_nb._engine.transcript import Plain
 from chat_nb._view.exports.log import FORMAT, KEY
-from chat_nb._view.exports.shapes import EVENT_TYPES, MAX_SECONDS, check, check_note
+from chat_nb._view.exports.shapes import MAX_SECONDS, check, check_note
 
 MAX_TREE_DEPTH = 50
 MAX_LANES = 500

@@ -7,10 +7,9 @@ from typing import Any
 from chat_nb._engine import gate
 from chat_nb._engine.errors import Failure, ModelError
 from chat_nb._engine.journal import Header, Journal, new_id
-from chat_nb._engine.serial import load_entry
+from chat_nb._engine.serial import EVENT_TYPES, load_entry
 from chat_nb._engine.source import Source
 from chat_nb._engine.transcript import Plain, Status
-from chat_nb._view.exports.shapes import EVENT_TYPES
 
 _CUT_SHORT = "the log ends before the run does"
 _NAMES_LISTED = 5

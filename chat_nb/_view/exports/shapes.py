@@ -4,7 +4,6 @@ import json
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from ag_ui.core import EventType
 from pydantic import Field, TypeAdapter, create_model
 
 from chat_nb._engine.journal import Header
@@ -13,7 +12,6 @@ from chat_nb._recovery.budget import Budget
 from chat_nb._recovery.incident import Status, from_note
 from chat_nb._subagents.rows import Row
 
-EVENT_TYPES = {kind.value for kind in EventType}
 MAX_SECONDS = 1e10
 Count = Annotated[int, Field(ge=0, le=2**53)]
 Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
