@@ -8,6 +8,7 @@ import time
 from typing import NamedTuple
 
 from chat_nb import Chat, Middleware
+from tests.benchmarks.measures import MainThread, check
 from tests.browser.harness import jupyterlab
 
 LAST_TOKEN = "THE-END"
@@ -124,14 +125,10 @@ def measure(lab, method, count, rate=1000):
     nb.run(0, 1)
     nb.page.wait_for_timeout(2000)
     nb.js("panel.model.cells.get(1).outputs.clear()")
-    devtools = lab.context.new_cdp_session(nb.page)
-    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    main_thread = MainThread(nb.page)
 
     def totals():
-        metrics = {
-            m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]
-        }
-        return nb.page.evaluate("received") / 1e6, metrics["TaskDuration"]
+        return nb.page.evaluate("received") / 1e6, main_thread.seconds()
 
     nb.js(WATCH_FOR_LAST_TOKEN, LAST_TOKEN)
     before = totals()
@@ -156,12 +153,6 @@ def saved_kilobytes(lab):
     size = len(nb.save().encode()) / 1000
     nb.close()
     return size
-
-
-def check(name, figure, relation, target):
-    met = figure >= target if relation == "at least" else figure <= target
-    print(f"{name}: {figure:.1f} (target {relation} {target}){'' if met else '  MISSED'}")
-    return met
 
 
 def main():

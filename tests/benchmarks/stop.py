@@ -5,13 +5,12 @@ import sys
 
 from playwright.sync_api import expect
 
+from tests.benchmarks.measures import PRESS_MS
 from tests.browser.harness import jupyterlab
 from tests.browser.widgets import PROPS, answers, button, status
 
 TARGET_MS = 50
 CLICKS = 11
-PRESS_MS = 80
-"""How long a finger holds the button down. JupyterLab activates the cell meanwhile."""
 
 SETUP = f"""
 {PROPS}

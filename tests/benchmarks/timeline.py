@@ -13,6 +13,7 @@ from pathlib import Path
 
 import chat_nb
 from chat_nb import Chat, Middleware
+from tests.benchmarks.measures import MainThread, check
 from tests.browser.harness import jupyterlab
 from tests.browser.widgets import status
 from tests.view.timeline.probe import Probe, Watch
@@ -94,26 +95,15 @@ def in_the_browser(lab, chunks):
     nb.page.wait_for_timeout(3000)  # the saved copy, and whatever Jupyter does with it
     plot = widget.locator(".cn-tl-plot").element_handle()
     plot.scroll_into_view_if_needed()
-    devtools = lab.context.new_cdp_session(nb.page)
-    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
-
-    def busy():
-        metrics = devtools.send("Performance.getMetrics")["metrics"]
-        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
-
-    before, gaps = busy(), plot.evaluate(ZOOM_AND_PAN)
-    spent = busy() - before
+    main_thread = MainThread(nb.page)
+    before, gaps = main_thread.seconds(), plot.evaluate(ZOOM_AND_PAN)
+    spent = main_thread.seconds() - before
     nb.close()
     return {
         "main thread per frame, ms": 1000 * spent / len(gaps),
         "median frame, ms": statistics.median(gaps),
         "95th percentile frame, ms": statistics.quantiles(gaps, n=20)[-1],
     }
-
-
-def check(name, figure, target):
-    print(f"{name}: {figure:.1f} (target at most {target}){'' if figure <= target else '  MISSED'}")
-    return figure <= target
 
 
 def main():
@@ -130,7 +120,9 @@ def main():
         print(f"{name:30} {small[name]:10.2f} {large[name]:10.2f}")
     growths = {"fold, s": 13, "export .jsonl, s": 13, "load, s": 13, "sent, kB": 3}
     met = [
-        check(f"Ten times the chunks, growth of {name}", large[name] / small[name], target)
+        check(
+            f"Ten times the chunks, growth of {name}", large[name] / small[name], "at most", target
+        )
         for name, target in growths.items()
     ]
     limits = {
@@ -138,7 +130,10 @@ def main():
         "slowest table or detail, ms": 150,
         "main thread per frame, ms": 16,
     }
-    met += [check(f"At a million, {name}", large[name], limit) for name, limit in limits.items()]
+    met += [
+        check(f"At a million, {name}", large[name], "at most", limit)
+        for name, limit in limits.items()
+    ]
     return 0 if all(met) else 1
 
 

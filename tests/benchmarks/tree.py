@@ -5,7 +5,7 @@ import sys
 
 from playwright.sync_api import expect
 
-from tests.benchmarks.stop import PRESS_MS
+from tests.benchmarks.measures import PRESS_MS, MainThread
 from tests.browser.harness import jupyterlab
 from tests.browser.panels import AGENTS
 from tests.browser.widgets import button, status
@@ -81,12 +81,10 @@ return [times.slice(1).map((time, i) => time - times[i]), (heard.messages - befo
 
 def frames(nb):
     """The 95th percentile of the time between frames, and all the figures in words."""
-    devtools = nb.page.context.new_cdp_session(nb.page)
-    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+    main_thread = MainThread(nb.page)
     gaps, rate = nb.js(WATCH_FRAMES, SECONDS)
-    metrics = {m["name"]: m["value"] for m in devtools.send("Performance.getMetrics")["metrics"]}
-    devtools.detach()
-    busy = 1000 * metrics["TaskDuration"] / sum(gaps)
+    busy = 1000 * main_thread.seconds() / sum(gaps)
+    main_thread.close()
     usual = sorted(gaps)[int(0.95 * len(gaps))]
     words = f"frames {usual:.0f} ms apart (95th percentile), worst {max(gaps):.0f} ms"
     return usual, f"{words}; page {busy:.0%} busy; {rate:.0f} messages a second"

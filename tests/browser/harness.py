@@ -260,8 +260,7 @@ class Notebook:
 
     def violations(self):
         """What axe-core finds serious or critical in the widgets on the page."""
-        if not self.page.evaluate("'axe' in window"):
-            self.page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
+        load_axe(self.page)
         # JupyterLab's body has no height, so axe would take everything for hidden and skip it.
         self.page.evaluate("document.body.style.height = '100vh'")
         found = self.page.evaluate("axe.run('.chat-nb')")
@@ -292,6 +291,11 @@ class Notebook:
         """JupyterLab writes the open file into its address, but not at once."""
         address = self.page.url.split("?")[0]
         return address if self._own_page else f"{address.split('/tree/')[0]}/tree/{self.path.name}"
+
+
+def load_axe(page):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.harness import BASE_URL, ROOT, Lab, Server
+from tests.browser.harness import BASE_URL, Lab, Server, load_axe
 from tests.browser.panels import AGENTS, pill, row
 from tests.browser.widgets import PROPS, answers, button, log, status
 
@@ -34,7 +34,7 @@ def pages(lab):
 
 
 def violations(page):
-    page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text("utf-8"))
+    load_axe(page)
     found = page.evaluate("axe.run().then((result) => result.violations)")
     return [(violation["id"], node["html"]) for violation in found for node in violation["nodes"]]
 

@@ -15,18 +15,19 @@ class Bench:
 
     def start(self, source, cell=1):
         """Returns the widget that the cell will show."""
-        code = "panel.model.cells.get(arg[0]).sharedModel.setSource(arg[1])"
-        self.nb.js(code, [cell, textwrap.dedent(source).strip()])
-        self.nb.js("panel.model.cells.get(arg).outputs.clear()", cell)
+        self._write(source, cell)
         self.nb.start(cell)
         return self.nb.widget(cell).last
 
     def run(self, source, cell=1):
-        widget = self.start(source, cell)
-        self.nb.wait()
-        outputs = self.nb.js("return panel.model.cells.get(arg).outputs.toJSON()", cell)
-        assert not [out["evalue"] for out in outputs if out["output_type"] == "error"]
-        return widget
+        self._write(source, cell)
+        self.nb.run(cell)
+        return self.nb.widget(cell).last
+
+    def _write(self, source, cell):
+        code = "panel.model.cells.get(arg[0]).sharedModel.setSource(arg[1])"
+        self.nb.js(code, [cell, textwrap.dedent(source).strip()])
+        self.nb.js("panel.model.cells.get(arg).outputs.clear()", cell)
 
 
 @pytest.fixture(scope="module")
